@@ -1,0 +1,1 @@
+"""From a torch model to an ONNX bundle. `shipping.ship` is the way in."""

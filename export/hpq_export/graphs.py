@@ -1,0 +1,88 @@
+"""Traces the backbone and the head to ONNX, and joins them."""
+
+import copy
+import io
+import warnings
+
+import onnx
+import onnx.compose
+import onnx.utils
+import torch
+from torch import Tensor, nn
+
+from hpq_edge.learn.model import Head, Model
+
+OPSET = 17
+IR_VERSION = 8  # older runtimes refuse a newer one
+
+
+class _ImageToFeatures(nn.Module):
+    def __init__(self, backbone: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.backbone, self.dtype = backbone.to(dtype), dtype
+
+    def forward(self, image: Tensor) -> Tensor:
+        # Transposing while the pixels are still bytes moves a quarter of the data.
+        return self.backbone(image.permute(0, 3, 1, 2).to(self.dtype) / 255).float()
+
+
+class _FeaturesToCode(nn.Module):
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        table = self.head.table(features)
+        return table.argmin(-1).to(torch.uint8), table
+
+
+def backbone_graph(model: Model, half: bool = False) -> onnx.ModelProto:
+    size = model.settings.size
+    module = _ImageToFeatures(copy.deepcopy(model.backbone), torch.float16 if half else torch.float32)
+    example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
+    return _trace(module, example, "image", {"features": [model.backbone.width]})
+
+
+def head_graph(model: Model) -> onnx.ModelProto:
+    books, words = model.settings.codebooks, model.settings.codewords
+    module, example = _FeaturesToCode(copy.deepcopy(model.head)), torch.ones(2, model.backbone.width)
+    return _trace(module, example, "features", {"code": [books], "table": [books, words]})
+
+
+def join(backbone: onnx.ModelProto, head: onnx.ModelProto) -> onnx.ModelProto:
+    head = onnx.compose.add_prefix(head, "head/", rename_outputs=False)
+    link, outputs = [("features", "head/features")], ["code", "table", "features"]
+    graph = onnx.compose.merge_graphs(backbone.graph, head.graph, link, outputs=outputs, name="hpq", doc_string="")
+    graph.output.sort(key=lambda output: outputs.index(output.name))
+    return _as_model(graph)
+
+
+def backbone_of(encoder: onnx.ModelProto) -> onnx.ModelProto:
+    """Undoes `join`."""
+    return _as_model(onnx.utils.Extractor(encoder).extract_model(["image"], ["features"]).graph)
+
+
+def _as_model(graph: onnx.GraphProto) -> onnx.ModelProto:
+    opsets = [onnx.helper.make_opsetid("", OPSET)]
+    return onnx.helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets, producer_name="hpq-edge")
+
+
+def _trace(module: nn.Module, example: Tensor, source: str, outputs: dict[str, list[int]]) -> onnx.ModelProto:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the parity check is what shows that a trace is right
+        torch.onnx.export(
+            module.cpu().eval(),
+            (example,),
+            buffer,  # type: ignore[arg-type]
+            input_names=[source],
+            output_names=list(outputs),
+            dynamic_axes={name: {0: "N"} for name in (source, *outputs)},
+            opset_version=OPSET,
+            dynamo=False,  # ten times quicker than the newer exporter, and a round exports twice
+        )
+    graph = onnx.load_from_string(buffer.getvalue()).graph
+    for output in graph.output:
+        for dimension, length in zip(output.type.tensor_type.shape.dim[1:], outputs[output.name], strict=True):
+            dimension.dim_value = length
+    return _as_model(graph)

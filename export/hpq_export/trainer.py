@@ -1,0 +1,48 @@
+"""The trainer process: `python -m hpq_export.trainer FOLDER`."""
+
+import json
+import logging
+import os
+import sys
+import threading
+from pathlib import Path
+
+from hpq_edge.errors import UserError
+from hpq_edge.job import RoundFolder
+
+
+def main() -> None:
+    """Reports to its parent in JSON lines on standard output, and ends when standard input closes."""
+    channel = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # libraries print
+    latest: list[tuple[str, int]] = [("", 0)]
+
+    def tell(**message: object) -> None:
+        channel.write(json.dumps(message) + "\n")
+
+    def progress(stage: str, done: float) -> None:
+        if latest[0] != (now := (stage, int(done * 100))):
+            latest[0] = now
+            tell(stage=stage, done=done)
+
+    class Warnings(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            tell(warning=record.getMessage())
+
+    def end_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    logging.getLogger("hpq_edge.learn").addHandler(Warnings())
+    from hpq_export.jobs import run_job  # only now, as torch is slow to import
+
+    try:
+        run_job(RoundFolder(Path(sys.argv[1])), progress)
+    except UserError as error:
+        tell(error=str(error))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

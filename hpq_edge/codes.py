@@ -1,0 +1,37 @@
+"""Codes packed into bytes, and distances from a query's table to them."""
+
+import numpy as np
+
+
+def _per_byte(codewords: int) -> int:
+    return 8 // (codewords - 1).bit_length()
+
+
+def pack(codes: np.ndarray, codewords: int) -> np.ndarray:
+    """uint8 [N, M] to [N, B], with as many whole indices in each byte as fit."""
+    per_byte = _per_byte(codewords)
+    padded = np.pad(codes, ((0, 0), (0, -codes.shape[1] % per_byte)))
+    digits = padded.reshape(len(codes), padded.shape[1] // per_byte, per_byte)
+    return (digits @ codewords ** np.arange(per_byte)).astype(np.uint8)
+
+
+def unpack(packed: np.ndarray, codebooks: int, codewords: int) -> np.ndarray:
+    digits = packed[:, :, None] // codewords ** np.arange(_per_byte(codewords)) % codewords
+    return digits.reshape(len(packed), -1)[:, :codebooks].astype(np.uint8)
+
+
+def pack_table(table: np.ndarray) -> np.ndarray:
+    """[M, K] to [B, 256]: the table that gives the same distances to packed codes, in fewer look-ups."""
+    codewords = table.shape[1]
+    per_byte = _per_byte(codewords)
+    groups = np.pad(table, ((0, -len(table) % per_byte), (0, 0))).reshape(-1, per_byte, codewords)
+    digits = unpack(np.arange(256)[:, None], per_byte, codewords)
+    return groups[:, np.arange(per_byte), digits].sum(-1)
+
+
+def distances(tables: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """From tables [..., M, K] to codes [N, M]: the sum over m of `table[m, code[m]]`, as [..., N]."""
+    total = np.zeros((*tables.shape[:-2], len(codes)), np.float32)
+    for book in range(codes.shape[1]):
+        total += tables[..., book, :].take(codes[:, book], axis=-1)
+    return total

@@ -1,0 +1,38 @@
+"""Runs a bundle: images in; codes, tables and features out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hpq_edge import bundle
+from hpq_edge.images import scale
+from hpq_edge.runtime import open_session
+
+BATCH = 8  # larger batches fall out of a CPU's cache
+
+
+class Encoding(NamedTuple):
+    code: np.ndarray  # uint8 [N, M]
+    table: np.ndarray  # float32 [N, M, K]
+    features: np.ndarray  # float32 [N, D]
+
+
+class Encoder:
+    def __init__(self, folder: Path, threads: int = 1) -> None:
+        self.manifest = bundle.read_manifest(folder)
+        self.generation = self.manifest.generation
+        self.size = self.manifest.size[0]
+        # The CUDA provider has no kernels for an int8 graph.
+        cuda = self.manifest.precision != "int8"
+        self._session = open_session(bundle.read_encoder_graph(folder), cuda=cuda, threads=threads)
+        self.provider: str = self._session.get_providers()[0]
+
+    def encode(self, images: Sequence[np.ndarray] | np.ndarray) -> Encoding:
+        """Takes one or more uint8 RGB images, and scales those of another size."""
+        parts = []
+        for start in range(0, len(images), BATCH):
+            batch = np.stack([scale(image, self.size) for image in images[start : start + BATCH]])
+            parts.append(self._session.run(Encoding._fields, {"image": batch}))
+        return Encoding(*(np.concatenate(outputs) for outputs in zip(*parts, strict=True)))

@@ -1,0 +1,13 @@
+"""Failures that a user can mend. Each message is a sentence with the cause and the fix."""
+
+
+class UserError(Exception):
+    """Shown without a traceback by the commands, and as a 400 by the server."""
+
+
+class NotFoundError(UserError):
+    """The generation or moment that was asked for does not exist."""
+
+
+class TooLargeError(UserError):
+    """The input is past a documented limit."""

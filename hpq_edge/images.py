@@ -1,0 +1,79 @@
+"""Still images: from a file's bytes to the picture that a viewer shows, at the encoder's size."""
+
+import io
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pi_heif
+from PIL import ExifTags, Image, ImageOps
+
+from hpq_edge.errors import TooLargeError, UserError
+
+MAX_PIXELS = 120_000_000
+# Only plain raster formats: some of Pillow's others start outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000", "QOI", "TGA")
+
+pi_heif.register_heif_opener()
+Image.MAX_IMAGE_PIXELS = None  # `read_image` holds the limit, with a message of its own
+IMAGE_SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
+_OPENERS = [name for name in FORMATS if name in Image.OPEN]
+
+
+class NotAnImageError(UserError):
+    """The bytes are in no image format; they may still be a video."""
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray  # uint8 [size, size, 3]
+    time: float | None  # of capture, where EXIF gives it
+
+
+def read_image(source: Path | bytes, size: int) -> Picture:
+    name = str(source) if isinstance(source, Path) else "The upload"
+    try:
+        with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=_OPENERS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels; scale it down first.")
+            time = _capture_time(image)
+            ImageOps.exif_transpose(image, in_place=True)
+            return Picture(scale(_as_rgb(image), size), time)
+    except Image.UnidentifiedImageError as error:
+        raise NotAnImageError(f"{name} is not an image; use JPEG, PNG, WebP, TIFF, HEIC or the like.") from error
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        raise UserError(f"{name} cannot be read ({error}); replace it with a whole, readable image.") from error
+
+
+def scale(image: Image.Image | np.ndarray, size: int) -> np.ndarray:
+    """The reference scaling: the whole picture, bilinear, with no crop."""
+    if isinstance(image, np.ndarray):
+        if image.shape[:2] == (size, size):
+            return image
+        image = Image.fromarray(image)
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def to_jpeg(pixels: np.ndarray, quality: int = 95) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality, subsampling=0 if quality >= 90 else 2)
+    return buffer.getvalue()
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to white
+        grey = np.asarray(image, dtype=np.float32)
+        white = 1.0 if image.mode == "F" and grey.max() <= 1 else 255.0 if image.mode == "F" else 65535.0
+        image = Image.fromarray((grey * (255 / white)).clip(0, 255).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _capture_time(image: Image.Image) -> float | None:
+    exif = image.getexif().get_ifd(ExifTags.IFD.Exif)
+    taken, offset = exif.get(ExifTags.Base.DateTimeOriginal), exif.get(ExifTags.Base.OffsetTimeOriginal, "")
+    try:
+        return datetime.strptime(f"{taken}{offset}", "%Y:%m:%d %H:%M:%S" + ("%z" if offset else "")).timestamp()
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,73 @@
+"""A round's folder: the job and samples that go in, the outcome and candidate that come out."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+
+import msgpack
+import msgspec
+from msgspec import Struct
+
+from hpq_edge.settings import ModelSettings, TrainingSettings
+
+MIN_SAMPLES = 16
+STRATA = ("easy", "medium", "hard")
+Progress = Callable[[str, float], None]  # a stage's name, and the share of it that is done
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    image: bytes  # an image file
+    scene: int
+    replay: bool = False  # from the replay buffer, not the pool
+    video_time: float | None = None  # only a video's frames have one: a folder's order says nothing
+    id: int | None = None  # in the state folder, if it is stored there
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    # `first` builds generation 0; `convert` gives the parent another precision.
+    kind: Literal["round", "first", "convert"] = "round"
+    model: ModelSettings
+    training: TrainingSettings
+    parent: str | None = None  # the folder of the generation to start from
+    seconds_spent: float = 0  # of the budget, before the round's own process began
+
+
+class Kept(Struct, frozen=True):
+    """A sample that belongs in the replay buffer from now on."""
+
+    index: int  # among the job's samples
+    stratum: str
+    difficulty: float
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    accepted: bool
+    reason: str
+    measures: dict[str, float] = {}
+    kept: list[Kept] = []
+
+
+class RoundFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.candidate = path / "candidate"
+
+    def write_job(self, job: Job, samples: Iterable[Sample] = ()) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / "samples.msgpack").open("wb") as file:
+            file.writelines(msgspec.msgpack.encode(sample) for sample in samples)
+        (self.path / "job.json").write_bytes(msgspec.json.encode(job))
+
+    def job(self) -> Job:
+        return msgspec.json.decode((self.path / "job.json").read_bytes(), type=Job)
+
+    def samples(self) -> Iterator[Sample]:
+        with (self.path / "samples.msgpack").open("rb") as file:
+            for fields in msgpack.Unpacker(file):
+                yield Sample(**fields)
+
+    def write_outcome(self, outcome: Outcome) -> None:
+        (self.path / "outcome.json").write_bytes(msgspec.json.encode(outcome))
+
+    def outcome(self) -> Outcome:
+        return msgspec.json.decode((self.path / "outcome.json").read_bytes(), type=Outcome)

@@ -1,0 +1,69 @@
+"""A timm model that takes RGB in 0 to 1."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from hpq_edge.errors import UserError
+
+logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # one sentence of ours replaces its retry lines
+
+
+class Backbone(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, name: str, weights: str, size: int, small_stem: bool = False) -> None:
+        super().__init__()
+        self.network = _create(name, weights, size)
+        if small_stem:
+            if not isinstance(self.network, timm.models.ResNet) or weights != "random":
+                raise UserError("The setting small_stem is for a ResNet with weights = 'random'; turn it off.")
+            self.network.conv1 = nn.Conv2d(3, self.network.bn1.num_features, 3, padding=1, bias=False)
+            self.network.maxpool = nn.Identity()
+        self.register_buffer("mean", torch.tensor(self.network.pretrained_cfg["mean"]).view(3, 1, 1))
+        self.register_buffer("deviation", torch.tensor(self.network.pretrained_cfg["std"]).view(3, 1, 1))
+        try:
+            with torch.no_grad():
+                self.width: int = self.eval()(torch.zeros(1, 3, size, size)).shape[1]
+        except (RuntimeError, AssertionError) as error:
+            raise UserError(f"The backbone {name} cannot take {size} pixels; change the setting size.") from error
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network((images - self.mean) / self.deviation)
+
+    def freeze(self, stages: int) -> None:
+        """Takes the gradients off everything up to the end of that many stages."""
+        self.requires_grad_(True)
+        ends = [stage["module"] for stage in getattr(self.network, "feature_info", [])][:-1][:stages]
+        if ends:
+            parameters = list(self.network.named_parameters())
+            inside = [index for index, (name, _) in enumerate(parameters) if name.startswith(f"{ends[-1]}.")]
+            for _, parameter in parameters[: max(inside, default=-1) + 1]:
+                parameter.requires_grad_(False)
+
+
+def _create(name: str, weights: str, size: int) -> Any:
+    if not timm.is_model(name):
+        raise UserError(f"timm has no model {name!r}; choose a name from timm.list_models(pretrained=True).")
+    options: dict[str, Any] = {"pretrained": weights != "random", "num_classes": 0}
+    local = weights not in ("pretrained", "random")
+    if local:
+        if not Path(weights).expanduser().is_file():
+            raise UserError(f"The weights file {weights} does not exist; correct the setting weights.")
+        options["pretrained_cfg_overlay"] = {"file": str(Path(weights).expanduser())}
+    try:
+        if timm.models.get_pretrained_cfg_value(name, "fixed_input_size"):
+            options["img_size"] = size
+        return timm.create_model(name, **options)
+    except Exception as error:  # the hub, the network and the file readers share no narrower base
+        fix = (
+            f"check that {weights} holds weights for that model"
+            if local
+            else "check the name and connect to huggingface.co once, or give a local file in the setting weights"
+        )
+        raise UserError(f"The pretrained weights of {name} cannot be had ({type(error).__name__}); {fix}.") from error

@@ -1,0 +1,82 @@
+"""Passes over a round's images that train nothing: the features that heads are fitted and gated on."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpq_edge import bundle
+from hpq_edge.encoder import Encoder
+from hpq_edge.images import scale
+from hpq_edge.job import Progress
+from hpq_edge.learn.augment import Augment, as_input, as_pixels
+from hpq_edge.learn.gate import Seen
+from hpq_edge.learn.hardware import in_batches
+from hpq_edge.learn.model import Model
+from hpq_edge.learn.packaging import ShippedBackbone
+
+CHUNK = 128
+
+
+class FeatureReader:
+    """Reads through the graph that ships. On CUDA, torch stands in for a float graph, to which export holds it."""
+
+    def __init__(self, images: np.ndarray, augment: Augment | None, device: torch.device, progress: Progress) -> None:
+        self.images, self.augment, self.device, self.progress = images, augment, device, progress
+        self.seconds_a_pass = 0.0
+
+    def through_generation(self, folder: Path) -> Seen:
+        manifest = bundle.read_manifest(folder)
+        if self._torch_serves(manifest.precision):
+            model = Model.continuing(folder, manifest.model).to(self.device)
+            size = manifest.model.size
+            features = self._pass(lambda part: self._by_torch(model, np.stack([scale(image, size) for image in part])))
+            tables = in_batches(model.head.table, torch.from_numpy(features).to(self.device), 1024)
+            return Seen(features, tables.cpu().numpy())
+        encoder, parts = Encoder(folder, threads=torch.get_num_threads()), []
+
+        def encode(images: np.ndarray) -> np.ndarray:
+            encoding = encoder.encode(images)
+            parts.append(encoding.table)
+            return encoding.features
+
+        return Seen(self._pass(encode), np.concatenate(parts))
+
+    def clean(self, model: Model, shipped: ShippedBackbone | None) -> np.ndarray:
+        return self._pass(lambda images: self._features(model, shipped, images))
+
+    def augmented(self, model: Model, shipped: ShippedBackbone, most: int, seconds: float) -> list[np.ndarray]:
+        """As many augmented views of every image as fit in the time."""
+        if (augment := self.augment) is None:
+            return []
+
+        def view(images: np.ndarray) -> np.ndarray:
+            pixels = as_pixels(augment(torch.from_numpy(images).to(self.device)))
+            return self._features(model, shipped, pixels.cpu().numpy())
+
+        return [self._pass(view) for _ in range(int(min(most, seconds / self.seconds_a_pass)))]
+
+    def _torch_serves(self, precision: str) -> bool:
+        return self.device.type == "cuda" and precision != "int8"
+
+    def _features(self, model: Model, shipped: ShippedBackbone | None, images: np.ndarray) -> np.ndarray:
+        if shipped is None or self._torch_serves(shipped.precision):
+            return self._by_torch(model, images)
+        return shipped.features(images)
+
+    def _by_torch(self, model: Model, images: np.ndarray) -> np.ndarray:
+        def features(part: Tensor) -> Tensor:
+            return model.backbone(as_input(part.to(self.device)))
+
+        return in_batches(features, torch.from_numpy(images), CHUNK).cpu().numpy()
+
+    def _pass(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        started, parts = time.monotonic(), []
+        for start in range(0, len(self.images), CHUNK):
+            self.progress("extracting features", start / len(self.images))
+            parts.append(function(self.images[start : start + CHUNK]))
+        self.seconds_a_pass = time.monotonic() - started
+        return np.concatenate(parts)

@@ -1,0 +1,85 @@
+"""The one training loop. Nothing in a step waits for the GPU."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from hpq_edge.learn.lesson import Lesson
+from hpq_edge.learn.optimizers import Optimizers
+from hpq_edge.learn.strategies.base import Strategy
+from hpq_edge.learn.views import draw
+
+MIN_BATCH = 4
+log = logging.getLogger(__name__)
+
+
+def train(
+    lesson: Lesson, strategies: Sequence[Strategy], steps: float, seconds: float, report: Callable[[float], None]
+) -> int:
+    """Trains until the steps or the seconds are used up, and returns the steps taken."""
+    head = lesson.model.head
+    if not (head.objective.has_loss or head.quantizer.has_loss):
+        return 0
+    parameters = lesson.parameters()
+    optimizers = Optimizers(
+        [p for name, p in parameters.items() if name.startswith("backbone.")],
+        [p for name, p in parameters.items() if name.startswith("head.")]
+        + [p for strategy in strategies for p in strategy.parameters()],
+        lesson.settings,
+    )
+    lesson.set_training_mode()
+    batches, started, taken = _batches(lesson), time.monotonic(), 0
+    while min(steps, seconds) > 0 and (done := max(taken / steps, (time.monotonic() - started) / seconds)) < 1:
+        optimizers.zero_grad()
+        try:
+            _backward(lesson, strategies, next(batches))
+        except torch.OutOfMemoryError:
+            if lesson.batch_size <= MIN_BATCH:
+                raise
+            lesson.batch_size //= 2
+            batches = _batches(lesson)
+            log.warning("The GPU ran out of memory; going on with batches of %d.", lesson.batch_size)
+            continue
+        optimizers.step(done)
+        lesson.update_average()
+        for strategy in strategies:
+            strategy.after_step()
+        taken += 1
+        report(done)
+    optimizers.zero_grad()
+    lesson.model.eval()
+    return taken
+
+
+def steps_for(epochs: int, lesson: Lesson) -> int:
+    return epochs * _batches_in_epoch(lesson)
+
+
+def _backward(lesson: Lesson, strategies: Sequence[Strategy], samples: Tensor) -> None:
+    batch = lesson.batch(samples)
+    for strategy in strategies:
+        batch = strategy.mix(batch)
+    a, b = lesson.embed_both(lesson.model, batch)
+    loss = lesson.loss(batch, a, b)
+    for strategy in strategies:
+        if (penalty := strategy.penalty(batch, a, b)) is not None:
+            loss = loss + penalty
+    loss.backward()
+    for strategy in strategies:
+        strategy.adjust_gradients()
+
+
+def _batches_in_epoch(lesson: Lesson) -> int:
+    return math.ceil(len(lesson.pool) / lesson.batch_size)
+
+
+def _batches(lesson: Lesson) -> Iterator[Tensor]:
+    """Batches are of even size, so there is never a last batch of one."""
+    replayed = round(lesson.batch_size * lesson.settings.replay_ratio)
+    while True:
+        for fresh in draw(lesson.pool, len(lesson.pool)).tensor_split(_batches_in_epoch(lesson)):
+            yield torch.cat([fresh, draw(lesson.replay, replayed)])

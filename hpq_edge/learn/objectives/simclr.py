@@ -1,0 +1,20 @@
+"""SimCLR (Chen et al., 2020): each view must pick out its twin from both views of the batch."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hpq_edge.learn.objectives.base import Objective
+
+TEMPERATURE = 0.2
+
+
+class SimCLR(Objective):
+    def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
+        views = F.normalize(torch.cat([prediction, target]), dim=1)
+        rows = torch.arange(len(views), device=views.device)
+        logits = (views @ views.T / TEMPERATURE).masked_fill(rows[:, None] == rows, -torch.inf)
+        return F.cross_entropy(logits, rows.roll(len(prediction)))
+
+
+METHOD = SimCLR

@@ -1,0 +1,1 @@
+"""Product quantizers, one geometry to a file."""

@@ -1,0 +1,67 @@
+"""What every product quantizer shares: soft assignment and the cross-view contrastive loss."""
+
+from abc import ABC, abstractmethod
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+ASSIGNMENT_TEMPERATURE = 0.2  # the paper prints 5 as a divisor; the code that it follows multiplies by 5
+
+
+class Quantizer(nn.Module, ABC):
+    """M codebooks of K codewords. Takes the head's vectors [N, M, d]."""
+
+    has_loss = True
+
+    def __init__(self, codebooks: int, codewords: int, dimensions: int) -> None:
+        super().__init__()
+        self.codebooks = codebooks
+        self.words = self.initial_words(F.normalize(torch.randn(codebooks, codewords, dimensions), dim=-1))
+
+    def initial_words(self, directions: Tensor) -> nn.Parameter:
+        return nn.Parameter(directions)
+
+    def embed(self, vectors: Tensor) -> Tensor:
+        """The vectors as points of this geometry."""
+        return vectors
+
+    def codewords(self) -> Tensor:
+        return self.embed(self.words)
+
+    @abstractmethod
+    def curvatures(self) -> Tensor:
+        """c for each codebook, where the curvature is -c."""
+
+    @abstractmethod
+    def table(self, points: Tensor) -> Tensor:
+        """Squared distances from points to their codebooks' codewords, [N, M, K]."""
+
+    @abstractmethod
+    def distances(self, points: Tensor, others: Tensor) -> Tensor:
+        """Between whole points, [N, N'], for the loss."""
+
+    def centroid(self, weighted_sum: Tensor) -> Tensor:
+        return self.embed(weighted_sum)
+
+    def quantize(self, points: Tensor) -> Tensor:
+        """Soft quantization: the centroid of each codebook, weighted towards the nearest codewords."""
+        weights = torch.softmax(-self.table(points) / ASSIGNMENT_TEMPERATURE, dim=-1)
+        return self.centroid(torch.einsum("nmk,mkd->nmd", weights, self.codewords()))
+
+    def loss(self, a: Tensor, b: Tensor, temperature: float) -> Tensor:
+        """Each view's point must pick out the other view's quantized point from the batch."""
+        with torch.autocast(a.device.type, enabled=False):
+            a, b = self.embed(a.to(self.words.dtype)), self.embed(b.to(self.words.dtype))
+            positives = torch.arange(len(a), device=a.device)
+            # The figure is for 8 codebooks: sums over more of them need a higher temperature.
+            divisor = temperature * self.codebooks / 8
+            forward = F.cross_entropy(-self.distances(a, self.quantize(b)) / divisor, positives)
+            backward = F.cross_entropy(-self.distances(b, self.quantize(a)) / divisor, positives)
+            return (forward + backward) / 2
+
+    def settle(self, vectors: Tensor) -> None:
+        """Called with the samples' vectors when training has ended."""
+
+    def measures(self, vectors: Tensor) -> dict[str, float]:
+        return {}

@@ -1,0 +1,55 @@
+"""HPQUCL's quantizer: a product of Lorentz manifolds, each with a learned curvature."""
+
+import math
+
+import geoopt
+import torch
+from torch import Tensor, nn
+
+from hpq_edge.learn import lorentz
+from hpq_edge.learn.quantizers.base import Quantizer
+
+CLIP = 1.5  # the exponential map has no cap of its own
+CURVATURE_BOUNDS = (0.01, 10.0)
+INITIAL_RADIUS = 0.5
+
+
+class LorentzQuantizer(Quantizer):
+    def __init__(self, codebooks: int, codewords: int, dimensions: int) -> None:
+        super().__init__(codebooks, codewords, dimensions)
+        self.log_curvatures = nn.Parameter(torch.zeros(codebooks))
+
+    def initial_words(self, directions: Tensor) -> nn.Parameter:
+        # They live on the unit hyperboloid and are scaled on use, so a change of curvature leaves none off it.
+        self.manifold = geoopt.Lorentz()
+        points = lorentz.expmap0(directions * INITIAL_RADIUS, torch.ones(()), CLIP)
+        return geoopt.ManifoldParameter(points, manifold=self.manifold)
+
+    def curvatures(self) -> Tensor:
+        return self.log_curvatures.clamp(*map(math.log, CURVATURE_BOUNDS)).exp()
+
+    def embed(self, vectors: Tensor) -> Tensor:
+        return lorentz.expmap0(vectors, self.curvatures(), CLIP)
+
+    def codewords(self) -> Tensor:
+        return self.words / self.curvatures().sqrt()[:, None, None]
+
+    def table(self, points: Tensor) -> Tensor:
+        products = points.transpose(0, 1) @ lorentz.flip_time(self.codewords()).transpose(1, 2)
+        return lorentz.squared_distance(products.transpose(0, 1), self.curvatures()[:, None])
+
+    def distances(self, points: Tensor, others: Tensor) -> Tensor:
+        # The sum over codebooks is one matrix product, with 1/c summed likewise.
+        products = points.flatten(1) @ lorentz.flip_time(others).flatten(1).T
+        return lorentz.squared_distance(products, 1 / (1 / self.curvatures()).sum())
+
+    def centroid(self, weighted_sum: Tensor) -> Tensor:
+        return lorentz.centroid(weighted_sum, self.curvatures())
+
+    def measures(self, vectors: Tensor) -> dict[str, float]:
+        """With every vector at the clip radius, this is only a cosine quantizer."""
+        clipped = (vectors.norm(dim=-1) >= CLIP).float().mean()
+        return {"clipped_share": clipped.item(), "mean_curvature": self.curvatures().mean().item()}
+
+
+METHOD = LorentzQuantizer

@@ -1,0 +1,198 @@
+"""A round: a folder of samples, settings and a parent generation in; a candidate and an outcome out.
+
+The daemon, `train` and `evaluate` all call `run_round`.
+"""
+
+import functools
+import hashlib
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hpq_edge import bundle, methods
+from hpq_edge.images import read_image
+from hpq_edge.job import Outcome, Progress, RoundFolder
+from hpq_edge.learn import gate
+from hpq_edge.learn.augment import Augment
+from hpq_edge.learn.features import FeatureReader
+from hpq_edge.learn.hardware import in_batches, training_device
+from hpq_edge.learn.lesson import Lesson, frozen_copy
+from hpq_edge.learn.loop import steps_for, train
+from hpq_edge.learn.memories import Memories
+from hpq_edge.learn.model import Model, new_quantizer, same_backbone
+from hpq_edge.learn.packaging import Ship
+from hpq_edge.learn.positives import find_positives
+from hpq_edge.learn.replay import choose_replay
+from hpq_edge.learn.strategies.base import Strategy
+from hpq_edge.learn.teacher import FollowTeacher, teacher_view
+from hpq_edge.learn.views import FeatureViews, ImageViews, Views
+from hpq_edge.retrieval import directions
+
+HEAD_BATCH = 256
+BACKBONE_BATCH = {"cpu": 64, "cuda": 256}
+BACKBONE_EPOCHS = 10
+MAX_EPOCHS = 150  # however long the budget: a small pool would only be memorised
+AUGMENTED_VIEWS = 2
+MAX_QUERIES = 256
+
+
+def run_round(folder: RoundFolder, ship: Ship, progress: Progress) -> Outcome:
+    outcome = _Round(folder, ship, progress).run()
+    folder.write_outcome(outcome)
+    return outcome
+
+
+class _Round:
+    def __init__(self, folder: RoundFolder, ship: Ship, progress: Progress) -> None:
+        job = folder.job()
+        assert job.parent is not None
+        self.started = time.monotonic() - job.seconds_spent
+        self.folder, self.ship, self.progress = folder, ship, progress
+        self.parent, self.settings = Path(job.parent), job.training
+        self.device = training_device(self.settings)
+        auto = "backbone" if self.device.type == "cuda" else "head"
+        self.scope = auto if self.settings.scope == "auto" else self.settings.scope
+        self.samples = list(folder.samples())
+        self.images = np.empty((len(self.samples), job.model.size, job.model.size, 3), np.uint8)
+        for index, sample in enumerate(self.samples):
+            self.images[index] = read_image(sample.image, job.model.size).pixels
+            progress("reading samples", index / len(self.samples))
+
+        self.live = bundle.read_manifest(self.parent)
+        seed = self.settings.seed * 100_003 + self.live.rounds
+        self.rng = np.random.default_rng(seed)
+        torch.manual_seed(seed)
+        self.model = Model.continuing(self.parent, job.model).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.memories = Memories(self.parent if self.model.rounds else None, self.device)
+        self.previous = frozen_copy(self.model) if self.model.rounds and self.settings.strategy else None
+        self.strategies: dict[str, Strategy] = {}
+        augments = "augmentation" in self.settings.positives
+        self.augment = Augment(self.settings.crop, self.settings.jitter, self.device) if augments else None
+        self.reader = FeatureReader(self.images, self.augment, self.device, progress)
+        self.measures: dict[str, float] = {}
+
+    def run(self) -> Outcome:
+        fresh = np.array([not sample.replay for sample in self.samples])
+        if self.settings.gate and gate.shows_nothing(self.images[fresh]):
+            return Outcome(accepted=False, reason="the pool shows nothing but noise or a blank picture")
+        self._split(fresh)
+        live = self.reader.through_generation(self.parent)
+        kept_backbone = same_backbone(self.live.model, self.model.settings)
+        features = live.features if kept_backbone else self.reader.clean(self.model, None)
+        self._find_positives(features)
+        if not self.model.rounds:
+            self.model.head.centre_on(self._tensor(features))
+        if self.settings.fresh_codebooks:
+            self.model.head.quantizer = new_quantizer(self.model.settings).to(self.device)
+        if self.scope == "backbone":
+            self._train_backbone(self._tensor(features))
+        if not self._finite():
+            return Outcome(accepted=False, reason="training diverged: the backbone's weights are not finite")
+
+        self.progress("exporting the backbone", 0)
+        reuse = self.parent if kept_backbone and self.scope == "head" else None
+        shipped = self.ship(self.model, self.images, self.settings.precision, reuse)
+        if shipped.sha256 != self.live.backbone_sha256:
+            features = self.reader.clean(self.model, shipped)
+        if self.settings.head_steps or self.scope == "head":
+            views = [features, *self.reader.augmented(self.model, shipped, AUGMENTED_VIEWS, self._seconds_left() / 3)]
+            self._train_head(FeatureViews(self._tensor(np.stack(views))), self.scope == "head", self._seconds_left())
+        if not self._finite():
+            return Outcome(accepted=False, reason="training diverged: the head's weights are not finite")
+
+        self.progress("checking the candidate", 0)
+        candidate = gate.Seen(features, self._settle(self._tensor(features)))
+        verdict = gate.judge(candidate, live, self.reference, self.queries)
+        measures = {**self.measures, **verdict.measures}
+        if self.settings.gate and not verdict.accepted:
+            return Outcome(accepted=False, reason=verdict.reason, measures=measures)
+
+        scenes = np.array([sample.scene for sample in self.samples])
+        kept = choose_replay(candidate.tables.min(2).sum(1), scenes, self.settings, self.rng)
+        for owner, strategy in self.strategies.items():
+            self.memories.put(owner, strategy.remember(self._tensor(np.array([k.index for k in kept], np.int64))))
+        self.model.rounds += 1
+        shipped.write_generation(self.model, self.images[self.queries[:16]], self.folder.candidate)
+        self.memories.save(self.folder.candidate)
+        measures["seconds"] = time.monotonic() - self.started
+        return Outcome(accepted=True, reason=verdict.reason, measures=measures, kept=kept)
+
+    def _split(self, fresh: np.ndarray) -> None:
+        """Holds a tenth of the samples out as the gate's queries, unless there are too few to spare."""
+        order = self.rng.permutation(len(fresh))
+        spare = self.settings.gate and fresh.sum() >= 100
+        self.queries = order[: min(MAX_QUERIES, len(order) // 10 if spare else len(order))]
+        trains = np.ones(len(fresh), bool)
+        trains[self.queries] = not spare
+        self.pool, self.replay = (self._tensor(np.flatnonzero(trains & part)) for part in (fresh, ~fresh))
+        digests = b"".join(hashlib.blake2b(sample.image, digest_size=8).digest() for sample in self.samples)
+        self.keys = self._tensor(np.frombuffer(digests, np.int64).copy())
+
+    def _find_positives(self, features: np.ndarray) -> None:
+        self.reference = directions(features)
+        self.taught = None
+        teacher = self.settings.teacher
+        if teacher != "none" and (teacher != "auto" or self.scope == "backbone"):
+            report = functools.partial(self.progress, "asking the teacher")
+            self.taught = teacher_view(teacher, torch.from_numpy(self.images), self.device, report)
+        if self.taught is not None:
+            # The teacher is not always the better judge, so both vote.
+            self.reference = np.hstack([self.reference, self.taught]) / math.sqrt(2)
+        among = torch.cat([self.pool, self.replay])
+        self.positives = find_positives(self._tensor(self.reference), self.samples, among, self.settings)
+
+    def _train_backbone(self, features: Tensor) -> None:
+        # A cold head's gradients would scatter the pretrained features.
+        self._train_head(FeatureViews(features[None]), False, self._seconds_left() / 20)
+        views = ImageViews(torch.from_numpy(self.images), self.augment, self.device)
+        lesson = self._lesson(views, BACKBONE_BATCH[self.device.type])
+        helpers = self._start_strategies(lesson)
+        if self.taught is not None:
+            helpers.append(FollowTeacher(lesson, self._tensor(self.taught), features))
+        epochs = self.settings.epochs or (MAX_EPOCHS if self.settings.minutes else BACKBONE_EPOCHS)
+        seconds = self._seconds_left() - min(self._seconds_left() / 2, 3 * self.reader.seconds_a_pass + 12)
+        report = functools.partial(self.progress, "training the backbone")
+        self.measures["backbone_steps"] = train(lesson, helpers, steps_for(epochs, lesson), seconds, report)
+
+    def _train_head(self, views: Views, main: bool, seconds: float) -> None:
+        """Strategies and `epochs` apply to the round's main training, not to the head's fitting around it."""
+        lesson = self._lesson(views, HEAD_BATCH)
+        steps = min(self.settings.head_steps, steps_for(MAX_EPOCHS, lesson))
+        if main and self.settings.epochs:
+            steps = steps_for(self.settings.epochs, lesson)
+        strategies = self._start_strategies(lesson) if main else []
+        report = functools.partial(self.progress, "training the head")
+        self.measures["head_steps"] = train(lesson, strategies, steps, seconds, report)
+
+    def _lesson(self, views: Views, batch: int) -> Lesson:
+        batch = max(4, self.settings.batch or batch)
+        return Lesson(self.model, views, self.positives, self.keys, self.pool, self.replay, batch, self.settings)
+
+    def _start_strategies(self, lesson: Lesson) -> list[Strategy]:
+        for name in self.settings.strategy:
+            owner = f"{name}.{self.scope}"
+            self.strategies[owner] = methods.load("strategies", name)(lesson, self.previous, self.memories.get(owner))
+        return list(self.strategies.values())
+
+    def _settle(self, features: Tensor) -> np.ndarray:
+        head = self.model.head
+        vectors = in_batches(lambda part: head(part).vectors, features, 1024)
+        head.quantizer.settle(vectors)
+        self.measures.update(head.quantizer.measures(vectors))
+        return in_batches(head.table, features, 1024).cpu().numpy()
+
+    def _finite(self) -> bool:
+        return all(bool(tensor.isfinite().all()) for tensor in self.model.state_dict().values())
+
+    def _seconds_left(self) -> float:
+        """Of the budget, less what the gate and the last export will need."""
+        if not self.settings.minutes:
+            return math.inf
+        return max(1.0, self.settings.minutes * 60 - 3 - (time.monotonic() - self.started))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)

@@ -1,0 +1,1 @@
+"""Replay selections. Each takes a scene's samples from easiest to hardest, and returns `count` of them."""

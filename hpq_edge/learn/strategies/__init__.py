@@ -1,0 +1,1 @@
+"""Strategies against forgetting, one to a file. They combine freely."""

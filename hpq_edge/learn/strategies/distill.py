@@ -1,0 +1,21 @@
+"""Feature distillation: keep each output pointing where the previous model's did."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from hpq_edge.learn.model import Embedding
+from hpq_edge.learn.strategies.base import Strategy
+from hpq_edge.learn.views import Batch
+
+
+class Distill(Strategy):
+    weight = 5.0
+
+    def penalty(self, batch: Batch, a: Embedding, b: Embedding) -> Tensor | None:
+        if self.previous is None:
+            return None
+        old = self.lesson.embed(self.previous, batch.a).learned
+        return self.strength * (1 - F.cosine_similarity(a.learned, old)).mean()
+
+
+METHOD = Distill

@@ -1,0 +1,67 @@
+"""An optional larger, frozen model that looks at the samples once. It costs nothing at inference."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hpq_edge.errors import UserError
+from hpq_edge.learn.augment import as_input
+from hpq_edge.learn.backbone import Backbone
+from hpq_edge.learn.hardware import has_bfloat16, in_batches
+from hpq_edge.learn.lesson import Lesson
+from hpq_edge.learn.model import Embedding
+from hpq_edge.learn.strategies.base import Strategy
+from hpq_edge.learn.views import Batch
+from hpq_edge.retrieval import directions
+
+DEFAULT = "vit_small_patch14_dinov2.lvd142m"
+SIZE = 112  # a whole number of 14- and 16-pixel patches
+log = logging.getLogger(__name__)
+
+
+def teacher_view(name: str, images: Tensor, device: torch.device, report: Callable[[float], None]) -> np.ndarray | None:
+    """The teacher's directions for these images, or None if the default teacher's weights cannot be had."""
+    try:
+        teacher = Backbone(DEFAULT if name == "auto" else name, "pretrained", SIZE).to(device)
+    except UserError:
+        if name != "auto":
+            raise
+        log.warning("The weights of the teacher %s cannot be had, so this round trains without one.", DEFAULT)
+        return None
+
+    def look(rows: Tensor) -> Tensor:
+        report(int(rows[0]) / len(images))
+        inputs = F.interpolate(as_input(images[rows].to(device)), SIZE, mode="bilinear", antialias=True)
+        return teacher(inputs).float()
+
+    with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
+        features = in_batches(look, torch.arange(len(images)), 32)
+    return directions(features.cpu().numpy())
+
+
+class FollowTeacher(Strategy):
+    """Makes the teacher's view a cosine target for a linear map of the backbone's features."""
+
+    weight = 10.0
+
+    def __init__(self, lesson: Lesson, targets: Tensor, features: Tensor) -> None:
+        super().__init__(lesson, None, {})
+        self.targets = targets
+        # Least squares starts the map at its best, so that its first gradients do not scatter the backbone.
+        inputs = F.layer_norm(features, features.shape[1:])
+        self.centre = inputs.mean(0)
+        inputs = inputs - self.centre
+        ridge = 0.1 * len(inputs) * torch.eye(inputs.shape[1], device=inputs.device)
+        fitted = torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ targets)
+        self.map = nn.Parameter((fitted / fitted.std()).contiguous())
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [self.map]
+
+    def penalty(self, batch: Batch, a: Embedding, b: Embedding) -> Tensor:
+        guess = (F.layer_norm(a.learned, self.centre.shape) - self.centre) @ self.map
+        return self.weight * (1 - F.cosine_similarity(guess, self.targets[batch.samples])).mean()

@@ -1,0 +1,60 @@
+"""ONNX Runtime sessions that never spin, on the CUDA provider only where it really works."""
+
+import contextlib
+import functools
+import logging
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/nvgpu", "/dev/dxg")
+
+log = logging.getLogger(__name__)
+onnxruntime.set_default_logger_severity(4)  # failures arrive as exceptions; its own red lines only alarm
+
+
+def open_session(graph: bytes, *, cuda: bool = False, threads: int = 1) -> onnxruntime.InferenceSession:
+    """With `cuda`, the graph must be one that takes a batch of images. `threads=0` uses every core."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if cuda and gpu_present():
+        try:
+            return _proven_on_cuda(graph, options)
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+            _warn_once(str(error).strip().splitlines()[0][:200])
+    return onnxruntime.InferenceSession(graph, options, providers=[CPU])
+
+
+def gpu_present() -> bool:
+    return any(Path(name).exists() for name in GPU_DEVICE_FILES)
+
+
+def _proven_on_cuda(graph: bytes, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+    if CUDA not in onnxruntime.get_available_providers():
+        raise RuntimeError("this build of ONNX Runtime has no CUDA provider")
+    with contextlib.redirect_stdout(sys.stderr):  # it prints, and standard output is for results
+        onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed for torch
+        # TF32 would change codes, and the exhaustive search would stall on each new batch size.
+        provider = (CUDA, {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"})
+        session = onnxruntime.InferenceSession(graph, options, providers=[provider, CPU])
+    if session.get_providers()[0] != CUDA:
+        raise RuntimeError("its CUDA provider did not load")
+    session.disable_fallback()
+    image = session.get_inputs()[0]
+    session.run(None, {image.name: np.zeros((1, *image.shape[1:]), np.uint8)})
+    return session
+
+
+@functools.cache
+def _warn_once(cause: str) -> None:
+    log.warning(
+        "A GPU is present, but ONNX Runtime cannot use it (%s), so encoding runs on the CPU; "
+        "install the onnxruntime-gpu that matches your CUDA, and no plain onnxruntime beside it.",
+        cause,
+    )

@@ -1,0 +1,182 @@
+"""The one schema behind the settings file, the options' help and the docs' table."""
+
+import difflib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from hpq_edge import methods
+from hpq_edge.errors import UserError
+
+Precision = Literal["fp32", "fp16", "int8"]
+Scope = Literal["head", "backbone"]
+
+
+def about(description: str, **limits: Any) -> Meta:
+    return Meta(description=description, **limits)
+
+
+class ModelSettings(Struct, frozen=True, kw_only=True):
+    """What a generation is made of. A round keeps the live generation's values unless told otherwise."""
+
+    backbone: Annotated[str, about("A timm model name.")] = "mobilenetv4_conv_small.e2400_r224_in1k"
+    weights: Annotated[str, about("`pretrained`, a local weights file, or `random` to train from scratch.")] = (
+        "pretrained"
+    )
+    size: Annotated[int, about("Frames are scaled to this many pixels each way.", ge=32, le=512)] = 128
+    small_stem: Annotated[bool, about("Give a ResNet a 3x3 stem and no max-pool, for tiny images.")] = False
+    head: Annotated[
+        Literal["short", "paper"], about("Make codes from one hidden layer, or from the objective's output.")
+    ] = "short"
+    objective: Annotated[str, about("The self-supervised loss beside the quantizer's own.")] = "none"
+    quantizer: Annotated[str, about("The geometry of the codebooks.")] = "lorentz"
+    codebooks: Annotated[int, about("M, the codebooks in a code; 0 means the quantizer `none`.", ge=0, le=64)] = 8
+    codewords: Annotated[int, about("K, the codewords in each codebook.", ge=2, le=256)] = 8
+    dimensions: Annotated[int, about("d, the dimensions of each codebook's space.", ge=2, le=128)] = 16
+
+
+class TrainingSettings(Struct, frozen=True, kw_only=True):
+    """How a round trains."""
+
+    scope: Annotated[
+        Literal["auto", "head", "backbone"], about("What a round updates; `auto` is backbone on CUDA, else head.")
+    ] = "auto"
+    minutes: Annotated[float, about("The whole round's budget; 0 is no budget.", ge=0, le=10_080)] = 0
+    epochs: Annotated[int, about("Passes over the pool; 0 lets the round choose.", ge=0)] = 0
+    strategy: Annotated[tuple[str, ...], about("Strategies against forgetting.")] = ()
+    strategy_weight: Annotated[float, about("Multiplies each strategy's own weight.", ge=0)] = 1
+    replay: Annotated[str, about("Which images the replay buffer keeps.")] = "mixed"
+    replay_size: Annotated[int, about("Images in the replay buffer, over all scenes.", ge=3, le=20_000)] = 2000
+    replay_per_scene: Annotated[int, about("The most images that one scene keeps.", ge=3)] = 1000
+    replay_ratio: Annotated[float, about("Replay images in a step, as a multiple of the batch.", ge=0, le=8)] = 1
+    positives: Annotated[
+        tuple[Literal["augmentation", "neighbours", "frames"], ...],
+        about("What counts as the same thing as a sample.", min_length=1),
+    ] = ("augmentation", "neighbours", "frames")
+    neighbours: Annotated[int, about("Nearest neighbours that may be a sample's positive.", ge=1, le=200)] = 10
+    teacher: Annotated[
+        str, about("A larger timm model that guides the round, `none`, or `auto` (DINOv2 in backbone rounds).")
+    ] = "auto"
+    temperature: Annotated[float, about("Of the quantizer's contrastive loss.", gt=0)] = 1.5
+    optimizer: Annotated[
+        Literal["adamw", "lars"], about("AdamW on one cycle, or LARS at a constant rate as in the paper.")
+    ] = "adamw"
+    head_rate: Annotated[float, about("The head's learning rate.", gt=0)] = 2e-3
+    backbone_rate: Annotated[float, about("The backbone's learning rate.", gt=0)] = 1e-4
+    head_steps: Annotated[int, about("The most steps on cached features, in either scope.", ge=0)] = 800
+    batch: Annotated[int, about("Pool samples in a step; 0 lets the round choose.", ge=0, le=8192)] = 0
+    frozen_stages: Annotated[int, about("Backbone stages left as they are, the stem being the first.", ge=0)] = 3
+    train_norms: Annotated[bool, about("Let the backbone's batch norms follow the pool.")] = False
+    crop: Annotated[float, about("The smallest share of an image that a view shows.", gt=0, le=1)] = 0.5
+    jitter: Annotated[float, about("The strength of a view's colour changes.", ge=0, le=1)] = 0.2
+    fresh_codebooks: Annotated[bool, about("Start each round from new codebooks.")] = False
+    gate: Annotated[bool, about("Refuse a candidate that retrieves worse than the live generation.")] = True
+    precision: Annotated[
+        Literal["auto", "fp32", "fp16", "int8"],
+        about("Of new generations; `auto` is int8 on a CPU where it holds quality, else fp32."),
+    ] = "auto"
+    device: Annotated[Literal["auto", "cpu"], about("`cpu` keeps training off the GPU.")] = "auto"
+    seed: Annotated[int, about("Seeds a round's random choices.", ge=0, le=2**31)] = 0
+
+
+class DaemonSettings(Struct, frozen=True, kw_only=True):
+    """What the daemon reads, keeps and serves."""
+
+    stream: Annotated[
+        tuple[str, ...], about("`camera0`, an rtsp:// or http:// URL, a video, a folder or `demo`; or NAME=that.")
+    ] = ()
+    host: Annotated[str, about("The address to listen on; any but loopback needs a token.")] = "127.0.0.1"
+    port: Annotated[int, about("The port to listen on; 0 takes a free one.", ge=0, le=65535)] = 8470
+    token: Annotated[str, about("If set, requests must carry `Authorization: Bearer TOKEN`.")] = ""
+    fps: Annotated[float, about("The most frames a second taken from a stream; 0 is all.", ge=0, le=10_000)] = 0
+    every_frame: Annotated[bool, about("Never skip the encoder on a still picture.")] = False
+    train: Annotated[bool, about("Start rounds when there is new material.")] = True
+    pool_size: Annotated[int, about("The most samples that wait for a round.", ge=16, le=20_000)] = 4000
+    round_samples: Annotated[int, about("New, distinct samples that start a round.", ge=16)] = 200
+    training_share: Annotated[float, about("The share of time that rounds may take.", gt=0, le=1)] = 0.25
+    archive_megabytes: Annotated[float, about("The budget for codes and thumbnails.", gt=0)] = 2000
+
+
+GROUPS = (ModelSettings, TrainingSettings, DaemonSettings)
+FIELDS = {field.name: field for group in GROUPS for field in msgspec.structs.fields(group)}
+METHOD_KINDS: dict[str, methods.Kind] = {
+    "objective": "objectives",
+    "quantizer": "quantizers",
+    "replay": "selections",
+    "strategy": "strategies",
+}
+Group = TypeVar("Group", ModelSettings, TrainingSettings, DaemonSettings)
+
+
+class Settings:
+    """The values that a user chose, checked. Whatever is not among them keeps its default."""
+
+    def __init__(self, chosen: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        self.chosen = {name: _checked(name, value) for name, value in {**(chosen or {}), **more}.items()}
+        if self.chosen.get("codebooks") == 0:
+            self.chosen.update(quantizer="none", codebooks=ModelSettings().codebooks)
+        self.training = self._over(TrainingSettings())
+        self.daemon = self._over(DaemonSettings())
+
+    def model(self, live: ModelSettings | None = None) -> ModelSettings:
+        return self._over(live or ModelSettings())
+
+    def _over(self, base: Group) -> Group:
+        own = {name: value for name, value in self.chosen.items() if name in base.__struct_fields__}
+        return msgspec.structs.replace(base, **own)
+
+
+def read_settings_file(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        values = msgspec.toml.decode(raw.decode(json.detect_encoding(raw), errors="replace"))
+    except OSError as error:
+        raise UserError(f"The settings file {path} cannot be read ({error.strerror}); check --config.") from error
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UserError(
+            f"The settings file {path} is not valid TOML ({error}); write each line as name = value, "
+            "with text in single quotes."
+        ) from error
+    return {name.replace("-", "_"): value for name, value in values.items()}
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name not in FIELDS:
+        close = difflib.get_close_matches(name.lower(), FIELDS, n=1)
+        fix = f"did you mean {close[0]!r}?" if close else "docs/settings.md lists them all."
+        if isinstance(value, dict):
+            fix = f"settings have no sections, so remove the line [{name}]."
+        raise UserError(f"There is no setting {name!r}; {fix}")
+    field = FIELDS[name]
+    if isinstance(field.default, tuple) and isinstance(value, str):
+        value = [value]
+    if "\ufffd" in str(value):
+        raise UserError(f"The setting {name!r} has a character that is not UTF-8; save the file as UTF-8.")
+    try:
+        value = msgspec.convert(value, field.type, strict=False)
+    except msgspec.ValidationError as error:
+        options = choices(name)
+        fix = f"use one of {', '.join(options)}" if options else str(error).replace("`", "").lower()
+        shown = "that value" if name in ("stream", "token") else repr(value)  # they hold passwords
+        raise UserError(f"The setting {name!r} cannot be {shown}; {fix}.") from error
+    if name in METHOD_KINDS:
+        for method in value if isinstance(value, tuple) else [value]:
+            if method not in choices(name):
+                raise UserError(f"There is no {name} {method!r}; use one of {', '.join(choices(name))}.")
+    return tuple(dict.fromkeys(value)) if isinstance(value, tuple) else value
+
+
+def choices(name: str) -> list[str]:
+    """The values that a setting can take, if it takes one of a few names."""
+    if name in METHOD_KINDS:
+        return methods.names(METHOD_KINDS[name])
+    schema = msgspec.json.schema(FIELDS[name].type)
+    return schema.get("items", schema).get("enum", [])
+
+
+def description(name: str) -> str:
+    return FIELDS[name].type.__metadata__[0].description

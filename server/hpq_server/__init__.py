@@ -1,0 +1,1 @@
+"""The HTTP server, and the `daemon` command that runs it beside the device."""
