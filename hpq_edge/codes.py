@@ -35,3 +35,12 @@ def distances(tables: np.ndarray, codes: np.ndarray) -> np.ndarray:
     for book in range(codes.shape[1]):
         total += tables[..., book, :].take(codes[:, book], axis=-1)
     return total
+
+
+def table_of_code(code: list[int], codewords: list[list[list[float]]], curvatures: list[float]) -> np.ndarray:
+    """The table of a point that lies exactly on a code's codewords."""
+    words = np.array(codewords)
+    squares = (words - words[np.arange(len(words)), code][:, None]) ** 2
+    if curvatures[0] > 0:  # on a hyperboloid, the time coordinate counts against the others
+        squares[..., 0] *= -1
+    return squares.sum(-1).astype(np.float32)

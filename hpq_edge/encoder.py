@@ -30,7 +30,10 @@ class Encoder:
         self.provider: str = self._session.get_providers()[0]
 
     def encode(self, images: Sequence[np.ndarray] | np.ndarray) -> Encoding:
-        """Takes one or more uint8 RGB images, and scales those of another size."""
+        """Takes uint8 RGB images, and scales those of another size."""
+        if not len(images):
+            outputs = zip(self._session.get_outputs(), (np.uint8, np.float32, np.float32), strict=True)
+            return Encoding(*(np.empty((0, *output.shape[1:]), dtype) for output, dtype in outputs))
         parts = []
         for start in range(0, len(images), BATCH):
             batch = np.stack([scale(image, self.size) for image in images[start : start + BATCH]])

@@ -13,7 +13,7 @@ from hpq_edge.errors import TooLargeError, UserError
 
 MAX_PIXELS = 120_000_000
 # Only plain raster formats: some of Pillow's others start outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000", "QOI", "TGA")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000", "QOI")
 
 pi_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # `read_image` holds the limit, with a message of its own

@@ -29,7 +29,7 @@ class Job(Struct, frozen=True, kw_only=True):
     model: ModelSettings
     training: TrainingSettings
     parent: str | None = None  # the folder of the generation to start from
-    seconds_spent: float = 0  # of the budget, before the round's own process began
+    started: float | None = None  # by `time.monotonic`, which processes share, if the budget is already running
 
 
 class Kept(Struct, frozen=True):

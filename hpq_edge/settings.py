@@ -119,6 +119,8 @@ class Settings:
         self.chosen = {name: _checked(name, value) for name, value in {**(chosen or {}), **more}.items()}
         if self.chosen.get("codebooks") == 0:
             self.chosen.update(quantizer="none", codebooks=ModelSettings().codebooks)
+        if self.chosen.get("weights", "random") not in ("pretrained", "random"):
+            self.chosen["weights"] = str(Path(self.chosen["weights"]).expanduser().absolute())
         self.training = self._over(TrainingSettings())
         self.daemon = self._over(DaemonSettings())
 

@@ -53,9 +53,9 @@ def _create(name: str, weights: str, size: int) -> Any:
     options: dict[str, Any] = {"pretrained": weights != "random", "num_classes": 0}
     local = weights not in ("pretrained", "random")
     if local:
-        if not Path(weights).expanduser().is_file():
+        if not Path(weights).is_file():
             raise UserError(f"The weights file {weights} does not exist; correct the setting weights.")
-        options["pretrained_cfg_overlay"] = {"file": str(Path(weights).expanduser())}
+        options["pretrained_cfg_overlay"] = {"file": weights}
     try:
         if timm.models.get_pretrained_cfg_value(name, "fixed_input_size"):
             options["img_size"] = size

@@ -46,7 +46,9 @@ class Optimizers:
             {"params": [p for p in head if not isinstance(p, geoopt.ManifoldParameter)], "lr": settings.head_rate},
         ]
         self.cycle = settings.optimizer == "adamw"
-        self.parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, fused=True) if self.cycle else LARS(groups)]
+        self.parts: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(groups, fused=True) if self.cycle else LARS(groups)
+        ]
         if curved:
             rate = min(settings.head_rate, MANIFOLD_RATE_CAP)
             self.parts.append(geoopt.optim.RiemannianAdam(curved, lr=rate, stabilize=10))

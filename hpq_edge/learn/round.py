@@ -50,7 +50,7 @@ class _Round:
     def __init__(self, folder: RoundFolder, ship: Ship, progress: Progress) -> None:
         job = folder.job()
         assert job.parent is not None
-        self.started = time.monotonic() - job.seconds_spent
+        self.started = job.started or time.monotonic()
         self.folder, self.ship, self.progress = folder, ship, progress
         self.parent, self.settings = Path(job.parent), job.training
         self.device = training_device(self.settings)

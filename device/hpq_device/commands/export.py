@@ -1,0 +1,37 @@
+import shutil
+from pathlib import Path
+
+import click
+import msgspec
+
+from hpq_edge import bundle
+from hpq_edge.options import Invocation, shared_options
+
+
+@click.command()
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True, metavar="DIR", help="Where to.")
+@click.option("--generation", type=int, metavar="N", help="This generation, not the live one.")
+@click.option(
+    "--precision",
+    "wanted",
+    type=click.Choice(["fp32", "fp16", "int8"]),
+    help="Any but the generation's own makes a new generation, which does not go live.",
+)
+@shared_options()
+def export(call: Invocation, out: Path, generation: int | None, wanted: str | None) -> None:
+    """Write encoder.onnx, which stock ONNX Runtime runs by itself, and manifest.json."""
+    from hpq_device.rounds import foreground
+    from hpq_device.state.folder import State
+    from hpq_device.state.generations import folder_of
+
+    state = State(call.state)
+    out.mkdir(parents=True, exist_ok=True)
+    foreground.ensure_first_generation(state, call.settings)
+    manifest = bundle.read_manifest(folder_of(state, generation))
+    if wanted and wanted != manifest.precision:
+        manifest = bundle.read_manifest(folder_of(state, foreground.convert(state, manifest.generation, wanted)))
+    folder = folder_of(state, manifest.generation)
+    (out / bundle.ENCODER).write_bytes(bundle.read_encoder_graph(folder))
+    shutil.copyfile(folder / bundle.MANIFEST, out / bundle.MANIFEST)
+    text = f"Wrote generation {manifest.generation} ({manifest.precision}) to {out / bundle.ENCODER}."
+    call.emit({"out": str(out), **msgspec.to_builtins(manifest)}, text)

@@ -1,0 +1,40 @@
+import itertools
+import time
+
+import click
+
+from hpq_edge.options import LEARNING, Invocation, shared_options
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SRC...")
+@shared_options(*LEARNING, "epochs")
+def train(call: Invocation, sources: tuple[str, ...]) -> None:
+    """Run one round on these images, videos or folders, with the replay buffer mixed in.
+
+    The candidate goes live only if it passes the gate. A refusal still exits with 0.
+    """
+    started = time.monotonic()
+    from hpq_device.commands.inputs import counted_frames, finite_sources
+    from hpq_device.models import Models
+    from hpq_device.rounds import foreground, jobs
+    from hpq_device.rounds.material import gather
+    from hpq_device.state import generations, samples
+    from hpq_device.state.folder import State
+
+    state, parsed = State(call.state), finite_sources(sources)
+    foreground.ensure_first_generation(state, call.settings)
+    size = call.settings.model(Models(state).manifest(generations.live(state.db)).model).size
+    fresh = gather(counted_frames(parsed, size))
+    waiting = time.monotonic()
+    with foreground.only_job(state):
+        started += time.monotonic() - waiting  # another round's time is not this one's
+        material = itertools.chain(fresh, samples.read(state.db, pool=False))
+        folder = jobs.prepare(state, "round", call.settings, material, started=started)
+        fresh.clear()
+        result = foreground.run_and_store(state, folder)
+    live = generations.live(state.db)
+    verdict = "Accepted as generation {}" if result.accepted else "Refused, so generation {} stays live"
+    pinned = f" Generation {live} is pinned, and stays live." * (live != result.generation)
+    record = {name: getattr(result, name) for name in result.__struct_fields__}
+    call.emit(record, f"{verdict.format(result.generation)}: {result.reason}.{pinned}")

@@ -1,0 +1,45 @@
+"""One stream's way from frames to codes, the archive and its scenes."""
+
+import numpy as np
+
+from hpq_device.archive.writer import ArchiveWriter
+from hpq_device.scenes.motion import MotionFilter
+from hpq_device.scenes.pool import Pool
+from hpq_device.scenes.tracker import SceneTracker, Sighting
+from hpq_device.state import streams
+from hpq_device.state.database import Connection
+from hpq_device.streams.frame import Frame
+from hpq_edge.encoder import Encoder
+from hpq_edge.retrieval import unit
+
+
+class Ingest:
+    def __init__(self, db: Connection, stream: str, pool: Pool, encoder: Encoder, every_frame: bool) -> None:
+        self.db, self.stream, self.every_frame = db, stream, every_frame
+        self.archive = ArchiveWriter(db, stream, streams.frames_of(db, stream), encoder.manifest)
+        self.scenes = SceneTracker(db, stream, pool, encoder)
+        self.use(encoder)
+
+    def use(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        self.archive.use(encoder.manifest)
+        self.scenes.use(encoder)
+        self._motion = MotionFilter()  # a new one passes its first frame, so no old code is carried over
+        self._latest: tuple[bytes, np.ndarray]
+
+    def add(self, frames: list[Frame]) -> None:
+        moved = [self._motion.moved(frame) for frame in frames]
+        wanted = [self.every_frame or flag for flag in moved]
+        encoding = self.encoder.encode([frame.pixels for frame, flag in zip(frames, wanted, strict=True) if flag])
+        fresh = zip(map(bytes, encoding.code), unit(encoding.features), strict=True)
+        codes, features = [], []
+        for number, (frame, encoded, flag) in enumerate(
+            zip(frames, wanted, moved, strict=True), self.archive.next_frame
+        ):
+            if encoded:
+                self._latest = next(fresh)
+            codes.append(self._latest[0])
+            features.append(self._latest[1])
+            self.scenes.observe(Sighting(frame, number, self._latest[1], flag))
+        self.archive.add(frames, codes, features)
+        streams.count_stored(self.db, self.stream, frames)

@@ -1,0 +1,68 @@
+"""Runs a job in the trainer process, which takes torch and its memory with it when it ends."""
+
+import json
+import logging
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import IO
+
+from hpq_edge.errors import UserError
+from hpq_edge.job import Progress, RoundFolder
+
+SILENCE_SECONDS = 1800.0
+BACKGROUND_NICENESS = 15
+log = logging.getLogger(__name__)
+
+
+def run_in_child(folder: RoundFolder, progress: Progress, stop: threading.Event, *, background: bool = False) -> None:
+    """Returns once the folder has an outcome."""
+    # Threads that spin while they wait would fight the daemon for its core.
+    environment = {**os.environ, "OMP_WAIT_POLICY": "PASSIVE"} if background else None
+    command, report = [sys.executable, "-m", "hpq_export.trainer", str(folder.path)], folder.path / "trainer.log"
+    with report.open("wb") as errors:
+        pipe = subprocess.PIPE
+        child = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=errors, cwd=folder.path, env=environment, start_new_session=True
+        )
+    with child:
+        try:
+            if background:
+                os.setpriority(os.PRIO_PROCESS, child.pid, max(BACKGROUND_NICENESS, os.nice(0)))
+            assert child.stdout is not None
+            for message in _messages(child.stdout, stop):
+                if "error" in message:
+                    raise UserError(message["error"])
+                if "warning" in message:
+                    log.warning("%s", message["warning"])
+                else:
+                    progress(message["stage"], message["done"])
+            code = child.wait()
+        finally:
+            child.kill()
+    if code == -signal.SIGKILL:
+        raise UserError("The trainer was killed, most likely for memory; lower pool_size, replay_size or batch.")
+    if code:
+        last = report.read_text(errors="replace").strip().rpartition("\n")[2][:300]
+        raise UserError(f"The trainer ended with code {code} ({last}); {report} has the details.")
+
+
+def _messages(pipe: IO[bytes], stop: threading.Event) -> Iterator[dict]:
+    pending, heard = b"", time.monotonic()
+    while not stop.is_set():
+        if select.select([pipe], [], [], 0.2)[0]:
+            if not (data := os.read(pipe.fileno(), 65536)):
+                return
+            *lines, pending = (pending + data).split(b"\n")
+            yield from map(json.loads, lines)
+            heard = time.monotonic()
+        elif time.monotonic() - heard > SILENCE_SECONDS:
+            raise UserError(
+                f"The trainer was silent for {SILENCE_SECONDS:.0f} s and was stopped; check its memory and GPU."
+            )
+    raise UserError("The round was stopped before its end.")

@@ -1,0 +1,62 @@
+"""Jobs that a command runs and waits for, with a progress bar."""
+
+import contextlib
+import itertools
+import logging
+import threading
+from collections.abc import Iterator
+
+from hpq_device import changes
+from hpq_device.rounds import jobs
+from hpq_device.rounds.child import run_in_child
+from hpq_device.rounds.jobs import Result
+from hpq_device.state import generations, samples
+from hpq_device.state.folder import State
+from hpq_device.streams import demo
+from hpq_edge.console import progress_bar
+from hpq_edge.images import to_jpeg
+from hpq_edge.job import MIN_SAMPLES, RoundFolder, Sample
+from hpq_edge.settings import Settings
+
+CONVERSION_IMAGES = 2000
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def only_job(state: State) -> Iterator[None]:
+    state.create()
+    if not state.try_round_lock():
+        log.info("Waiting for the round that is running to end.")
+        state.round_lock.acquire()
+    try:
+        yield
+    finally:
+        state.round_lock.release()
+
+
+def run_and_store(state: State, folder: RoundFolder) -> Result:
+    with progress_bar() as progress:
+        progress("starting the trainer", 0)
+        run_in_child(folder, progress, threading.Event())
+    return changes.submit(state, changes.StoreJob())
+
+
+def ensure_first_generation(state: State, settings: Settings) -> None:
+    if generations.live(state.db) is None:
+        with only_job(state):
+            if generations.live(state.db) is None:
+                log.info("Building generation 0 from %s, once.", settings.model().backbone)
+                run_and_store(state, jobs.prepare(state, "first", settings))
+
+
+def convert(state: State, generation: int, precision: str) -> int:
+    """Makes a new generation with the same weights in another precision, and returns its number."""
+    with only_job(state):
+        material = list(itertools.islice(samples.read(state.db, pool=True), CONVERSION_IMAGES))
+        if len(material) < MIN_SAMPLES:
+            if precision == "int8":
+                log.warning("This state holds no images yet, so int8 is calibrated and checked on drawn ones only.")
+            drawn = itertools.islice(demo.demo_frames(demo.SIDE, step=11), demo.ONE_TOUR // 11)
+            material = [Sample(image=to_jpeg(frame.pixels), scene=0) for frame in drawn]
+        folder = jobs.prepare(state, "convert", Settings(precision=precision), material, parent=generation)
+        return run_and_store(state, folder).generation

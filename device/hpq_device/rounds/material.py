@@ -1,0 +1,36 @@
+"""Turns the frames that `train` is given into a round's samples."""
+
+import logging
+import random
+from collections.abc import Iterable
+
+from hpq_device.scenes.motion import MotionFilter
+from hpq_device.streams.frame import Frame
+from hpq_edge.errors import UserError
+from hpq_edge.images import to_jpeg
+from hpq_edge.job import MIN_SAMPLES, Sample
+
+MAX_SAMPLES = 20_000
+log = logging.getLogger(__name__)
+
+
+def gather(frames: Iterable[Frame]) -> list[Sample]:
+    """An even sample of the images and of the frames in which something moved, in random order.
+
+    The images make one scene, and each video another. Their numbers are negative until they are stored.
+    """
+    motion, rng = MotionFilter(), random.Random(0)
+    scenes: dict[str, int] = {}
+    samples: list[Sample] = []
+    for count, frame in enumerate(filter(motion.moved, frames)):
+        scene = scenes.setdefault("" if frame.still else frame.source, -1 - len(scenes))
+        place = count if count < MAX_SAMPLES else rng.randrange(count + 1)
+        if count == MAX_SAMPLES:
+            log.info("A round takes %s samples at most, so they are drawn at random.", f"{MAX_SAMPLES:,}")
+        if place < MAX_SAMPLES:
+            video_time = None if frame.still else frame.time
+            samples[place : place + 1] = [Sample(image=to_jpeg(frame.pixels), scene=scene, video_time=video_time)]
+    if len(samples) < MIN_SAMPLES:
+        raise UserError(f"A round needs {MIN_SAMPLES} different pictures, and there are {len(samples)}; give it more.")
+    rng.shuffle(samples)
+    return samples

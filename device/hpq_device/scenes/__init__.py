@@ -1,0 +1,1 @@
+"""Scenes: noticing shifts, knowing a scene again, and sampling it for the next round."""

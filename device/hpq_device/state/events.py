@@ -1,0 +1,35 @@
+"""The log of shifts, rounds and changes of generation."""
+
+import time
+from typing import Any
+
+from hpq_device.state.database import Connection
+
+MAX_EVENTS = 200_000
+
+
+def record(db: Connection, kind: str, **details: Any) -> None:
+    """`details` are columns of the events table."""
+    row = {"type": kind, "time": time.time(), **details}
+    new = db.execute(f"INSERT INTO events ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+    db.execute("DELETE FROM events WHERE id <= ?", ((new.lastrowid or 0) - MAX_EVENTS,))
+
+
+def events_after(db: Connection, after: int = 0, limit: int = MAX_EVENTS) -> list[dict[str, Any]]:
+    return [dict(row) for row in db.execute("SELECT * FROM events WHERE id > ? ORDER BY id LIMIT ?", (after, limit))]
+
+
+def last_event_id(db: Connection) -> int:
+    return db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
+
+
+def describe(event: dict[str, Any]) -> str:
+    sentences = {
+        "shift": "{stream} shifted to the new scene {scene} at frame {frame}.",
+        "return": "{stream} returned to scene {scene} at frame {frame}.",
+        "round_accepted": "A round made generation {generation}: {reason}.",
+        "round_rejected": "The gate refused a round: {reason}.",
+        "round_failed": "A round failed. {reason}",
+        "generation_live": "Generation {generation} is live.",
+    }
+    return sentences[event["type"]].format(**event)

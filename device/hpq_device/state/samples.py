@@ -1,0 +1,62 @@
+"""The stored images that rounds train on: the pool and the replay buffer."""
+
+from collections.abc import Iterable, Iterator
+
+from hpq_device.state.database import Connection
+from hpq_edge.job import STRATA, Kept, Sample
+
+MAX_SEEN = 50_000
+_IN_REPLAY = f"role IN {STRATA}"
+
+
+def counts(db: Connection) -> dict[str, int]:
+    found = dict(db.execute(f"SELECT role, count(*) FROM samples WHERE role = 'pool' OR {_IN_REPLAY} GROUP BY role"))
+    return {role: found.get(role, 0) for role in ("pool", *STRATA)}
+
+
+def waiting_after(db: Connection, sample: int) -> int:
+    return db.execute("SELECT count(*) FROM samples WHERE role = 'pool' AND id > ?", (sample,)).fetchone()[0]
+
+
+def most_waiting_in_unlearned_scene(db: Connection, after: int) -> int:
+    query = f"""SELECT count(*) AS waiting FROM samples WHERE role = 'pool' AND id > ?
+        AND scene NOT IN (SELECT scene FROM samples WHERE {_IN_REPLAY}) GROUP BY scene ORDER BY waiting DESC"""
+    row = db.execute(query, (after,)).fetchone()
+    return row[0] if row else 0
+
+
+def read(db: Connection, *, pool: bool) -> Iterator[Sample]:
+    """The replay buffer, with or without the pool."""
+    for row in db.execute(f"SELECT * FROM samples WHERE {_IN_REPLAY} OR (? AND role = 'pool')", (pool,)):
+        replay = row["role"] != "pool"
+        yield Sample(image=row["image"], scene=row["scene"], replay=replay, video_time=row["video_time"], id=row["id"])
+
+
+def discard(db: Connection, sample: int) -> None:
+    db.execute("DELETE FROM samples WHERE id = ?", (sample,))
+
+
+def keep_after_round(db: Connection, samples: Iterable[Sample], kept: list[Kept]) -> None:
+    """Of an accepted round's samples, the kept become the replay buffer and the rest lose their images."""
+    choices = {choice.index: choice for choice in kept}
+    new_scenes: dict[int, int | None] = {}
+    for index, sample in enumerate(samples):
+        if choice := choices.get(index):
+            if sample.id is None and sample.scene not in new_scenes:
+                new_scenes[sample.scene] = db.execute("INSERT INTO scenes (stream) VALUES (NULL)").lastrowid
+            db.execute(
+                """INSERT INTO samples (id, scene, role, video_time, difficulty, image) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+                ON CONFLICT (id) DO UPDATE SET role = ?3, difficulty = ?5, image = ?6""",
+                (
+                    sample.id,
+                    new_scenes.get(sample.scene, sample.scene),
+                    choice.stratum,
+                    sample.video_time,
+                    choice.difficulty,
+                    sample.image,
+                ),
+            )
+        elif sample.id is not None:
+            db.execute("UPDATE samples SET role = 'seen', image = NULL WHERE id = ?", (sample.id,))
+    oldest = "SELECT id FROM samples WHERE role = 'seen' ORDER BY id DESC LIMIT -1 OFFSET ?"
+    db.execute(f"DELETE FROM samples WHERE id IN ({oldest})", (MAX_SEEN,))

@@ -1,0 +1,34 @@
+"""The summary that `status` and /v1/status give."""
+
+import json
+from typing import Any
+
+from hpq_device.state import samples
+from hpq_device.state.database import fact
+from hpq_device.state.folder import State
+
+
+def read_status(state: State) -> dict[str, Any]:
+    db, running = state.db, state.has_writer()
+    replay = samples.counts(db)
+    pool = replay.pop("pool")
+    daemon = json.loads(fact(db, "daemon", "{}")) if running else {}
+    conditions = daemon.get("streams", {})
+    return {
+        "frames": fact(db, "frames", 0),
+        "dropped": fact(db, "dropped", 0),
+        "generation": fact(db, "live"),
+        "scenes": db.execute("SELECT count(stream) FROM scenes").fetchone()[0],
+        "rounds": fact(db, "rounds", 0),
+        "replay": replay,
+        "pool": pool,
+        "provider": fact(db, "provider"),
+        "bytes": state.bytes(),
+        "running": running,
+        "url": daemon.get("url"),
+        "training": daemon.get("training"),
+        "streams": [
+            {**row, "condition": conditions.get(row["name"], "closed")}
+            for row in map(dict, db.execute("SELECT name, source, frames FROM streams"))
+        ],
+    }

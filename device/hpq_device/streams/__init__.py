@@ -1,0 +1,1 @@
+"""Where frames come from: cameras, URLs, videos, folders and the demo."""

@@ -1,0 +1,14 @@
+"""One picture from a stream."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Frame(NamedTuple):
+    pixels: np.ndarray  # uint8 RGB, at the encoder's size
+    time: float
+    source: str
+    position: int  # within its file or connection
+    still: bool = False  # an image file, not part of a video
+    fingerprint: bytes | None = None  # of its file, by which a restart knows what is already stored

@@ -1,0 +1,62 @@
+"""Understands what a user gives as a stream."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+from urllib.parse import quote, unquote
+
+from hpq_edge.errors import UserError
+
+SCHEMES = ("rtsp", "rtsps", "http", "https")
+_NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
+# The last @ ends the password, so that it may hold any character.
+_URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?:(?P<user>[^:/]*)(?::(?P<password>.*))?@)?(?P<rest>.*)", re.DOTALL)
+_SECRET_PARAMETER = re.compile(r"(?i)((?:pass|pwd|pas|token|secret|key|auth|sig)\w*=)[^&]*")
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Literal["camera", "url", "file", "folder", "demo"]
+    location: str = field(repr=False)  # may hold a password: only for opening
+    shown: str
+    name: str
+    named: bool = False  # by the user
+
+
+def parse_source(text: str) -> Source:
+    if (named := _NAMED.fullmatch(text)) and not os.path.exists(text):  # noqa: PTH110 (Path.exists raises on long URLs)
+        source = parse_source(named[2])
+        return Source(source.kind, source.location, source.shown, named[1], named=True)
+    if text == "demo":
+        return Source("demo", text, text, text)
+    if url := _URL.fullmatch(text):
+        return _parse_url(url)
+    number = re.fullmatch(r"camera(\d+)", text)
+    path = Path(f"/dev/video{number[1]}" if number else text).expanduser().absolute()
+    if str(path).startswith(("/dev/video", "/dev/v4l/")):
+        if not path.exists():
+            raise UserError(f"There is no camera at {path}; plug one in, or try --stream demo.")
+        return Source("camera", str(path), str(path), text if number else path.name)
+    if not text or not path.exists():
+        raise UserError(f"{text!r} does not exist; give a file, a folder, camera0, an rtsp:// or http:// URL, or demo.")
+    path = Path(os.path.normpath(path))
+    if path.is_dir():
+        return Source("folder", str(path), printable(path), printable(path.name) or "root")
+    return Source("file", str(path), printable(path), printable(path.stem))
+
+
+def printable(path: Path | str) -> str:
+    """A file's name need not be valid text."""
+    return os.fsencode(path).decode(errors="replace")
+
+
+def _parse_url(url: re.Match[str]) -> Source:
+    scheme, rest = url["scheme"].lower(), url["rest"]
+    if scheme not in SCHEMES:
+        raise UserError(f"{scheme}:// streams are not supported; use rtsp:// or http://.")
+    login = ":".join(quote(unquote(part), safe="") for part in (url["user"], url["password"]) if part is not None)
+    shown = f"{scheme}://" + _SECRET_PARAMETER.sub(r"\1***", rest)
+    name = re.sub(r"[^\w.]+", "-", re.split(r"[:/?]", rest)[0]).strip("-") or scheme
+    return Source("url", f"{scheme}://{login}{'@' if login else ''}{rest}", shown, name)

@@ -1,0 +1,3 @@
+from hpq_edge.cli import main
+
+main(prog_name="hpq-edge")

@@ -1,0 +1,51 @@
+"""Lists the commands. Each lives in its own package and is imported only when it is run."""
+
+import importlib
+import sqlite3
+import sys
+from typing import Any
+
+import click
+
+from hpq_edge.errors import UserError
+
+COMMANDS = {
+    "daemon": ("hpq_server.command", "Read streams, store codes, learn, and serve."),
+    "train": ("hpq_device.commands.train", "Run one round on images or videos, through the gate."),
+    "export": ("hpq_device.commands.export", "Write a generation as encoder.onnx and manifest.json."),
+    "encode": ("hpq_device.commands.encode", "Print the codes of images or videos."),
+    "search": ("hpq_device.commands.search", "Find the stored moments nearest to an image."),
+    "status": ("hpq_device.commands.status", "Show what a state folder holds."),
+    "events": ("hpq_device.commands.events", "List shifts, rounds and changes of generation."),
+    "generations": ("hpq_device.commands.generations", "List the generations, or pin one."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(importlib.import_module(COMMANDS[cmd_name][0]), cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except (OSError, sqlite3.Error) as error:
+            raise click.ClickException(f"{error}; check the path, its permissions and the free disk space.") from None
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="hpq-edge")
+def main() -> None:
+    """A camera's visual memory that learns its own site, without labels."""

@@ -1,0 +1,101 @@
+"""The options that commands share. Those for settings are made from the schema."""
+
+import functools
+import json
+import logging
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+import platformdirs
+
+from hpq_edge import settings as schema
+from hpq_edge.errors import UserError
+from hpq_edge.settings import Settings
+
+LEARNING = ("scope", "minutes", "teacher", "objective", "strategy", "quantizer", "replay", "codebooks", "codewords")
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True)
+class Invocation:
+    state: Path
+    settings: Settings
+    json: bool
+
+    def emit(self, record: dict[str, Any], text: str) -> None:
+        """One result, for a program or for a person."""
+        click.echo(json.dumps(record) if self.json else text)
+
+
+def shared_options(*setting_names: str) -> Callable[[Command], Command]:
+    """Adds the shared options and one for each named setting, and passes them on as an `Invocation`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(
+            state: Path | None, config: Path | None, as_json: bool, assignments: tuple[str, ...], **rest: Any
+        ) -> None:
+            _log_to_standard_error()
+            flags = {name: value for name in setting_names if (value := rest.pop(name)) not in (None, ())}
+            chosen = {**(schema.read_settings_file(config) if config else {}), **_assigned(assignments), **flags}
+            command(Invocation(state or platformdirs.user_data_path("hpq-edge"), Settings(chosen), as_json), **rest)
+
+        path = click.Path(path_type=Path)
+        options = [
+            *map(_setting_option, setting_names),
+            click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any other setting."),
+            click.option("--config", type=path, metavar="FILE", help="A TOML file of settings."),
+            click.option("--state", type=path, metavar="DIR", help="The state folder. [default: your data folder]"),
+            click.option("--json", "as_json", is_flag=True, help="Print JSON Lines."),
+        ]
+        return functools.reduce(lambda function, option: option(function), reversed(options), run)
+
+    return decorate
+
+
+def _setting_option(name: str) -> Callable[[Command], Command]:
+    flag, default, text = name.replace("_", "-"), schema.FIELDS[name].default, schema.description(name)
+    if isinstance(default, bool):
+        return click.option(f"--{flag}/--no-{flag}", name, default=None, help=text)
+    several, choices = isinstance(default, tuple), schema.choices(name)
+    text += f" One of: {', '.join(choices)}." * bool(choices) + " Repeatable." * several
+    text += f" [default: {default}]" * (default not in ("", ()))
+    metavar = "N" if isinstance(default, int | float) else "SRC" if name == "stream" else "NAME"
+    return click.option(f"--{flag}", name, multiple=several, metavar=metavar, help=text)
+
+
+def _assigned(assignments: tuple[str, ...]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        name = name.strip().replace("-", "_")
+        if not equals:
+            raise UserError(f"--set {name} has no value; write it as NAME=VALUE.")
+        several = name in schema.FIELDS and isinstance(schema.FIELDS[name].default, tuple)
+        values[name] = [part.strip() for part in value.split(",") if part.strip()] if several else value.strip()
+    return values
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(
+            self.format(record), file=sys.stderr, flush=True
+        )  # looked up each time, since a live display redirects it
+
+
+@functools.cache
+def _log_to_standard_error() -> None:
+    for package in ("hpq_edge", "hpq_export", "hpq_device", "hpq_server"):
+        logger = logging.getLogger(package)
+        logger.addHandler(_StandardError())
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

@@ -1,0 +1,46 @@
+"""Who may ask. These are pictures of people's premises, so a web page from elsewhere gets nothing."""
+
+import contextlib
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from hpq_server.wire import reply
+
+
+def is_loopback(host: str | None) -> bool:
+    with contextlib.suppress(ValueError):
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    return False
+
+
+class Access:
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self.app, self.token = app, token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        if refusal := self._refusal(request):
+            status, reason = refusal
+            headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+            await reply(request, {"error": reason}, status, headers)(scope, receive, send)
+        else:
+            await self.app(scope, receive, send)
+
+    def _refusal(self, request: Request) -> tuple[int, str] | None:
+        host, origin = request.headers.get("host", ""), request.headers.get("origin")
+        if origin and origin.partition("://")[2] != host:
+            return 403, "Pages from another origin may not use this server; call it from a program."
+        if self.token:
+            given = request.headers.get("authorization", "").encode("latin-1")
+            if request.scope["path"] != "/healthz" and not hmac.compare_digest(given, f"Bearer {self.token}".encode()):
+                return 401, "The token is missing or wrong; send the header `Authorization: Bearer TOKEN`."
+            return None
+        # A hostile site can point its own name at this machine, but cannot change the Host header.
+        with contextlib.suppress(ValueError):
+            if is_loopback(urlsplit(f"//{host}").hostname):
+                return None
+        return 403, "Without a token this server answers only to localhost; use that name, or set a token."
