@@ -8,6 +8,7 @@ import msgpack
 import msgspec
 from msgspec import Struct
 
+from hpq_edge.files import write_whole
 from hpq_edge.settings import ModelSettings, TrainingSettings
 
 MIN_SAMPLES = 16
@@ -67,7 +68,10 @@ class RoundFolder:
                 yield Sample(**fields)
 
     def write_outcome(self, outcome: Outcome) -> None:
-        (self.path / "outcome.json").write_bytes(msgspec.json.encode(outcome))
+        write_whole(self.path / "outcome.json", msgspec.json.encode(outcome))
+
+    def finished(self) -> bool:
+        return (self.path / "outcome.json").exists()
 
     def outcome(self) -> Outcome:
         return msgspec.json.decode((self.path / "outcome.json").read_bytes(), type=Outcome)

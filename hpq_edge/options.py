@@ -53,7 +53,10 @@ def shared_options(*setting_names: str) -> Callable[[Command], Command]:
             click.option("--state", type=path, metavar="DIR", help="The state folder. [default: your data folder]"),
             click.option("--json", "as_json", is_flag=True, help="Print JSON Lines."),
         ]
-        return functools.reduce(lambda function, option: option(function), reversed(options), run)
+        decorated: Command = run
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
 
     return decorate
 

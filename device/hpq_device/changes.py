@@ -3,7 +3,6 @@
 import contextlib
 import time
 import uuid
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +13,7 @@ from hpq_device.state import generations
 from hpq_device.state.database import Connection
 from hpq_device.state.folder import State, StateBusyError
 from hpq_edge.errors import UserError
+from hpq_edge.files import write_whole
 
 PATIENCE_SECONDS = 120
 
@@ -33,7 +33,7 @@ def submit(state: State, change: Change) -> Result:
     state.create()
     request = state.inbox / f"{uuid.uuid4().hex}.request"
     reply, deadline = request.with_suffix(".reply"), time.monotonic() + PATIENCE_SECONDS
-    _write(request, msgspec.json.encode(change))
+    write_whole(request, msgspec.json.encode(change))
     try:
         while not reply.exists():
             if time.monotonic() > deadline:
@@ -60,7 +60,7 @@ def serve(state: State, db: Connection) -> None:
                 answer = _apply(state, db, msgspec.json.decode(content, type=Change))
         except (UserError, OSError, msgspec.DecodeError) as error:
             answer = str(error)
-        _write(request.with_suffix(".reply"), msgspec.json.encode(answer))
+        write_whole(request.with_suffix(".reply"), msgspec.json.encode(answer))
 
 
 def _apply(state: State, db: Connection, change: Change) -> Result:
@@ -68,8 +68,3 @@ def _apply(state: State, db: Connection, change: Change) -> Result:
         return jobs.store(state, db)
     generations.folder_of(state, change.generation)
     return Result(True, generations.pin(db, change.generation), "")
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.with_suffix(".part").write_bytes(content)
-    path.with_suffix(".part").replace(path)

@@ -19,12 +19,12 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, weights: str, size: int, small_stem: bool = False) -> None:
         super().__init__()
-        self.network = _create(name, weights, size)
+        self.network: Any = _create(name, weights, size)
         if small_stem:
-            if not isinstance(self.network, timm.models.ResNet) or weights != "random":
+            if type(self.network) is not timm.models.ResNet or weights != "random":
                 raise UserError("The setting small_stem is for a ResNet with weights = 'random'; turn it off.")
-            self.network.conv1 = nn.Conv2d(3, self.network.bn1.num_features, 3, padding=1, bias=False)
-            self.network.maxpool = nn.Identity()
+            self.network.add_module("conv1", nn.Conv2d(3, 64, 3, padding=1, bias=False))
+            self.network.add_module("maxpool", nn.Identity())
         self.register_buffer("mean", torch.tensor(self.network.pretrained_cfg["mean"]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor(self.network.pretrained_cfg["std"]).view(3, 1, 1))
         try:
@@ -41,10 +41,11 @@ class Backbone(nn.Module):
         self.requires_grad_(True)
         ends = [stage["module"] for stage in getattr(self.network, "feature_info", [])][:-1][:stages]
         if ends:
-            parameters = list(self.network.named_parameters())
-            inside = [index for index, (name, _) in enumerate(parameters) if name.startswith(f"{ends[-1]}.")]
-            for _, parameter in parameters[: max(inside, default=-1) + 1]:
-                parameter.requires_grad_(False)
+            modules = list(self.network.named_modules())
+            inside = [index for index, (name, _) in enumerate(modules) if f"{name}.".startswith(f"{ends[-1]}.")]
+            for _, module in modules[: max(inside, default=-1) + 1]:
+                for parameter in module.parameters(recurse=False):
+                    parameter.requires_grad_(False)
 
 
 def _create(name: str, weights: str, size: int) -> Any:

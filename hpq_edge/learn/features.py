@@ -17,6 +17,7 @@ from hpq_edge.learn.gate import Seen
 from hpq_edge.learn.hardware import in_batches
 from hpq_edge.learn.model import Model
 from hpq_edge.learn.packaging import ShippedBackbone
+from hpq_edge.runtime import open_session
 
 CHUNK = 128
 
@@ -28,22 +29,18 @@ class FeatureReader:
         self.images, self.augment, self.device, self.progress = images, augment, device, progress
         self.seconds_a_pass = 0.0
 
-    def through_generation(self, folder: Path) -> Seen:
+    def through_generation(self, folder: Path, features: np.ndarray | None = None) -> Seen:
+        """Pass the `features` if its backbone's are known already."""
         manifest = bundle.read_manifest(folder)
-        if self._torch_serves(manifest.precision):
-            model = Model.continuing(folder, manifest.model).to(self.device)
-            size = manifest.model.size
+        if features is None and self._torch_serves(manifest.precision):
+            model, size = Model.continuing(folder, manifest.model).to(self.device), manifest.model.size
             features = self._pass(lambda part: self._by_torch(model, np.stack([scale(image, size) for image in part])))
-            tables = in_batches(model.head.table, torch.from_numpy(features).to(self.device), 1024)
-            return Seen(features, tables.cpu().numpy())
-        encoder, parts = Encoder(folder, threads=torch.get_num_threads()), []
-
-        def encode(images: np.ndarray) -> np.ndarray:
-            encoding = encoder.encode(images)
-            parts.append(encoding.table)
-            return encoding.features
-
-        return Seen(self._pass(encode), np.concatenate(parts))
+        elif features is None:
+            encoder = Encoder(folder, threads=torch.get_num_threads())
+            features = self._pass(lambda part: encoder.encode(part).features)
+        head = open_session((folder / bundle.HEAD).read_bytes(), threads=torch.get_num_threads())
+        parts = np.split(features, range(1024, len(features), 1024))
+        return Seen(features, np.concatenate([head.run(["table"], {"features": part})[0] for part in parts]))
 
     def clean(self, model: Model, shipped: ShippedBackbone | None) -> np.ndarray:
         return self._pass(lambda images: self._features(model, shipped, images))

@@ -20,6 +20,7 @@ class ArchiveWriter:
     def __init__(self, db: Connection, stream: str, next_frame: int, manifest: Manifest) -> None:
         self.db, self.stream, self.next_frame, self.manifest = db, stream, next_frame, manifest
         self._unsaved = False
+        self._moment: tuple[Frame, np.ndarray, int] | None  # its first frame, with features and number
         self._open_block()
 
     def add(self, frames: list[Frame], codes: list[bytes], features: list[np.ndarray]) -> None:
@@ -65,7 +66,7 @@ class ArchiveWriter:
 
     def _open_block(self) -> None:
         self._block = Block(self.stream, self.manifest.generation, self.next_frame)
-        self._moment: tuple[Frame, np.ndarray, int] | None = None
+        self._moment = None
 
     def _begins_moment(self, frame: Frame, direction: np.ndarray) -> bool:
         if self._moment is None or frame.still:

@@ -63,7 +63,7 @@ class SceneTracker:
             self._settle(onset)
             others = [self._scene(number) for number in self._known() if number != scene.number]
             known, first = detector.recognise(others, features[onset:]), self._window[0]
-            self._enter(known and known.number, first)
+            self._enter(known.number if known else None, first)
             details = {"stream": self.stream, "frame": first.number, "time": first.frame.time, "scene": self._present}
             events.record(self.db, "return" if known else "shift", **details)
             self.settle_all()

@@ -21,11 +21,11 @@ def _colour(rng: random.Random) -> Colour:
     return (rng.randrange(30, 256), rng.randrange(30, 256), rng.randrange(30, 256))
 
 
-def _passing(tick: int, lane: int, speed: float, gap: int) -> Iterator[tuple[float, random.Random]]:
+def _passing(tick: int, lane: int, speed: float, gap: int) -> Iterator[tuple[int, random.Random]]:
     """The places of things that cross the picture, each with a generator that gives it the same looks throughout."""
     travelled = tick * speed
     for number in range(int(travelled // gap) - SIDE // gap - 2, int(travelled // gap) + 2):
-        yield travelled - number * gap, random.Random(number * 31 + lane)
+        yield round(travelled) - number * gap, random.Random(number * 31 + lane)
 
 
 def _belt(pen: Pen, tick: int) -> None:

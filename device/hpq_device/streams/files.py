@@ -8,36 +8,15 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from natsort import natsort_keygen, ns
-
 from hpq_device.streams import demo
 from hpq_device.streams.frame import Frame
-from hpq_device.streams.sources import Source, printable
+from hpq_device.streams.sources import Source
 from hpq_device.streams.video import Video
 from hpq_edge.errors import UserError
+from hpq_edge.folders import media_files, printable
 from hpq_edge.images import IMAGE_SUFFIXES, NotAnImageError, read_image
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mts", ".mpg", ".mpeg", ".h264"})
-_natural = natsort_keygen(key=lambda entry: entry.name, alg=ns.IGNORECASE | ns.PATH)
 log = logging.getLogger(__name__)
-
-
-def media_files(folder: Path, above: frozenset[str] = frozenset()) -> Iterator[Path]:
-    """Recursive and in natural name order. Hidden files and other clutter are passed over."""
-    real = os.path.realpath(folder)
-    try:
-        entries = [] if real in above else sorted(os.scandir(folder), key=_natural)
-    except OSError as error:
-        log.warning("Skipping the folder %s (%s).", printable(folder), error.strerror)
-        return
-    for entry in entries:
-        if entry.name.startswith((".", "@eaDir", "__MACOSX")):
-            continue
-        path = folder / entry.name
-        if entry.is_dir():
-            yield from media_files(path, above | {real})
-        elif entry.is_file() and (path.suffix.lower() in IMAGE_SUFFIXES or path.suffix.lower() in VIDEO_SUFFIXES):
-            yield path
 
 
 def fingerprint(path: Path, status: os.stat_result) -> bytes:

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpq_device.streams import demo
-from hpq_device.streams.files import file_frames, fingerprint, media_files
+from hpq_device.streams.files import file_frames, fingerprint
 from hpq_device.streams.frame import Frame
 from hpq_device.streams.sources import Source
 from hpq_device.streams.video import Video
 from hpq_edge.errors import UserError
+from hpq_edge.folders import media_files
 
 QUEUE_FRAMES = 48
 FILE_BATCH = 16  # a file's frames are handed over in batches, which costs less than waking the loop for each

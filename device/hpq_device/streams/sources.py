@@ -8,6 +8,7 @@ from typing import Literal
 from urllib.parse import quote, unquote
 
 from hpq_edge.errors import UserError
+from hpq_edge.folders import printable
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
@@ -45,11 +46,6 @@ def parse_source(text: str) -> Source:
     if path.is_dir():
         return Source("folder", str(path), printable(path), printable(path.name) or "root")
     return Source("file", str(path), printable(path), printable(path.stem))
-
-
-def printable(path: Path | str) -> str:
-    """A file's name need not be valid text."""
-    return os.fsencode(path).decode(errors="replace")
 
 
 def _parse_url(url: re.Match[str]) -> Source:

@@ -1,0 +1,1 @@
+"""Continual-learning benchmarks. Labels split the tasks and score them, and never reach a round."""

@@ -1,0 +1,45 @@
+"""What only a GPU can show. The conformance suite runs there too."""
+
+import math
+
+import pytest
+import torch
+
+from hpq_edge import bundle, methods
+from hpq_edge.learn.lesson import frozen_copy
+from hpq_edge.learn.loop import train
+from tests.learn.lessons import small_lesson
+from tests.support import run_round, samples
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def test_auto_scope_trains_the_backbone(small_first, tmp_path):
+    outcome, candidate = run_round(tmp_path, small_first, samples(120), scope="auto", epochs=3)
+    assert outcome.accepted, outcome.reason
+    assert bundle.read_manifest(candidate).backbone_sha256 != bundle.read_manifest(small_first).backbone_sha256
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "lars"])
+@pytest.mark.parametrize("objective", methods.names("objectives"))
+def test_no_step_waits_for_the_gpu(objective, optimizer):
+    lesson = small_lesson("cuda", images=True, objective=objective, optimizer=optimizer)
+    previous = frozen_copy(lesson.model)
+    strategies = [methods.load("strategies", name)(lesson, previous, {}) for name in methods.names("strategies")]
+    try:
+        steps = train(lesson, strategies, 12, math.inf, lambda done: torch.cuda.set_sync_debug_mode("error"))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert steps == 12
+
+
+def test_a_really_full_gpu_shrinks_the_batch():
+    lesson = small_lesson("cuda", images=True, backbone="resnet50", frozen_stages=0)
+    lesson.views.images = lesson.views.images.repeat(1, 8, 8, 1)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(2.5e9 / torch.cuda.mem_get_info()[1])
+    try:
+        assert train(lesson, [], 3, math.inf, lambda done: None) == 3
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert lesson.batch_size < 32

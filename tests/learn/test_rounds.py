@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+from hpq_edge import bundle
+from hpq_edge.encoder import Encoder
+from hpq_edge.images import to_jpeg
+from hpq_edge.job import Sample
+from hpq_edge.learn import gate
+from hpq_edge.learn.augment import Augment, as_input
+from hpq_edge.learn.positives import find_positives
+from hpq_edge.retrieval import directions
+from hpq_edge.settings import Settings
+from tests.support import pictures, run_round, samples
+
+
+@pytest.fixture(scope="module")
+def trained(small_first, tmp_path_factory):
+    return run_round(tmp_path_factory.mktemp("round"), small_first, samples(120), strategy=["ewc", "der"])
+
+
+def changed(before, after, part):
+    old, new = (load_file(folder / bundle.WEIGHTS) for folder in (before, after))
+    return any(not np.array_equal(old[name], new[name]) for name in old if name.startswith(part))
+
+
+def test_a_head_round_improves_the_codes_and_leaves_the_backbone(small_first, trained):
+    outcome, candidate = trained
+    assert outcome.accepted
+    assert outcome.measures["code_precision"] > outcome.measures["live_code_precision"]
+    assert {kept.stratum for kept in outcome.kept} == {"easy", "medium", "hard"}
+    assert changed(small_first, candidate, "head.")
+    assert not changed(small_first, candidate, "backbone.")
+    assert bundle.read_manifest(candidate).backbone_sha256 == bundle.read_manifest(small_first).backbone_sha256
+
+
+def test_a_backbone_round_with_replay_moves_only_the_later_stages(trained, tmp_path):
+    material = samples(60, 1) + samples(40, replay=True)
+    outcome, candidate = run_round(tmp_path, trained[1], material, scope="backbone", epochs=2, strategy=["si"])
+    assert outcome.accepted, outcome.reason
+    assert changed(trained[1], candidate, "backbone.network.blocks.3")
+    assert not changed(trained[1], candidate, "backbone.network.blocks.1")
+    owners = {name.split("/")[0] for name in load_file(candidate / bundle.MEMORY)}
+    assert owners == {"ewc.head", "der.head", "si.backbone"}
+
+
+def test_a_strategys_memory_reaches_the_next_round(trained, tmp_path):
+    def drift(name, **chosen):
+        _, candidate = run_round(tmp_path / name, trained[1], samples(60, 1), gate=False, **chosen)
+        old, new = (load_file(folder / bundle.WEIGHTS)["head.code_layer.weight"] for folder in (trained[1], candidate))
+        return np.abs(new - old).mean()
+
+    assert drift("held", strategy="ewc", strategy_weight=1000) < drift("free") / 2
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        {"codebooks": 3, "codewords": 256},
+        {"codebooks": 0, "objective": "barlow"},
+        {"quantizer": "spherical", "objective": "byol", "head": "paper"},
+        {"quantizer": "euclidean", "objective": "swav", "positives": "frames"},
+    ],
+    ids=str,
+)
+def test_other_models_train_and_export(small_first, tmp_path, chosen):
+    _, candidate = run_round(tmp_path, small_first, samples(33), gate=False, head_steps=5, **chosen)
+    model, encoding = Settings(chosen).model(), Encoder(candidate).encode(pictures(3))
+    assert encoding.table.shape == (3, model.codebooks, model.codewords)
+    assert (encoding.code == encoding.table.argmin(2)).all()
+
+
+def test_a_round_that_diverges_is_refused(small_first, tmp_path):
+    outcome, candidate = run_round(tmp_path, small_first, samples(40), head_rate=1e30)
+    assert not outcome.accepted
+    assert not candidate.exists()
+
+
+def test_a_round_on_dark_noise_is_refused(small_first, tmp_path):
+    noise = np.random.default_rng(0).normal(12, 8, (40, 64, 64, 3)).clip(0).astype(np.uint8)
+    outcome, _ = run_round(tmp_path, small_first, [Sample(image=to_jpeg(image), scene=0) for image in noise])
+    assert not outcome.accepted
+    assert "noise" in outcome.reason
+
+
+def test_the_gate_refuses_each_kind_of_bad_candidate():
+    rng = np.random.default_rng(0)
+    features = np.repeat(rng.normal(size=(20, 32)), 10, 0) + 0.3 * rng.normal(size=(200, 32))
+    good = gate.Seen(features, (features @ rng.normal(size=(32, 64))).reshape(200, 8, 8))
+
+    def verdict(**changes):
+        return gate.judge(good._replace(**changes), good, directions(features), np.arange(0, 200, 5))
+
+    assert verdict().accepted
+    assert "collapsed" in verdict(tables=np.broadcast_to(good.tables[0], good.tables.shape)).reason
+    assert "finite" in verdict(tables=good.tables * np.nan).reason
+    assert not verdict(tables=rng.random(good.tables.shape)).accepted
+    assert not verdict(features=rng.random(features.shape)).accepted
+
+
+def test_positives_come_from_video_time_and_never_from_order():
+    times = [None, None, 10.0, 30.0, 10.2]
+    material = [Sample(image=b"", scene=0, video_time=time) for time in times]
+    found = find_positives(torch.eye(5), material, torch.arange(5), Settings(positives="frames").training)
+    assert [set(row) - {index} for index, row in enumerate(found.tolist())] == [set(), set(), {4}, set(), {2}]
+
+
+def test_held_out_samples_are_nobodys_positive():
+    space, material = torch.randn(100, 8), [Sample(image=b"", scene=0, video_time=n / 10) for n in range(100)]
+    among = torch.arange(0, 100, 2)
+    assert (find_positives(space, material, among, Settings().training)[among] % 2 == 0).all()
+
+
+def test_the_mildest_augmentation_only_flips_and_reframes():
+    images = torch.tensor([200, 40, 90], dtype=torch.uint8).expand(8, 16, 16, 3)
+    torch.testing.assert_close(Augment(1, 0, images.device)(images), as_input(images), atol=1e-4, rtol=0)
+    assert Augment(1, 0.4, images.device)(images).mean((1, 2, 3)).std() > 0.01
