@@ -61,11 +61,12 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
     teacher: Annotated[
         str, about("A larger timm model that guides the round, `none`, or `auto` (DINOv2 in backbone rounds).")
     ] = "auto"
-    temperature: Annotated[float, about("Of the quantizer's contrastive loss.", gt=0)] = 1.5
+    temperature: Annotated[float, about("Of the quantizer's contrastive loss.", gt=0)] = 2
+    straight_through: Annotated[bool, about("Train on the nearest codewords themselves, not on soft blends.")] = True
     optimizer: Annotated[
         Literal["adamw", "lars"], about("AdamW on one cycle, or LARS at a constant rate as in the paper.")
     ] = "adamw"
-    head_rate: Annotated[float, about("The head's learning rate.", gt=0)] = 2e-3
+    head_rate: Annotated[float, about("The head's learning rate.", gt=0)] = 1e-3
     backbone_rate: Annotated[float, about("The backbone's learning rate.", gt=0)] = 1e-4
     head_steps: Annotated[int, about("The most steps on cached features, in either scope.", ge=0)] = 800
     batch: Annotated[int, about("Pool samples in a step; 0 lets the round choose.", ge=0, le=8192)] = 0
@@ -182,3 +183,13 @@ def choices(name: str) -> list[str]:
 
 def description(name: str) -> str:
     return FIELDS[name].type.__metadata__[0].description
+
+
+def table_rows() -> list[str]:
+    """The rows of docs/settings.md, which a test holds to this schema."""
+    rows = []
+    for name, field in FIELDS.items():
+        options = ", ".join(f"`{choice}`" for choice in choices(name))
+        text = description(name) + f" Choices: {options}." * bool(options)
+        rows.append(f"| `{name}` | `{json.dumps(field.default)}` | {text} |")
+    return rows

@@ -31,7 +31,9 @@ def run_round(path, parent, material, **chosen):
     from hpq_export.jobs import run_job
 
     folder = RoundFolder(path)
-    settings = Settings({"size": 64, "head_steps": 60, "teacher": "none", "precision": "fp32", "scope": "head"}, **chosen)
+    settings = Settings(
+        {"size": 64, "head_steps": 60, "teacher": "none", "precision": "fp32", "scope": "head"}, **chosen
+    )
     folder.write_job(Job(model=settings.model(), training=settings.training, parent=str(parent)), material)
     return run_job(folder, lambda *_: None), folder.candidate
 
@@ -94,7 +96,10 @@ def running_daemon(state, *arguments):
 
     port, log = free_port(), state.parent / f"daemon-{time.monotonic_ns()}.log"
     command = [*COMMAND, "daemon", "--state", state, "--port", port, *arguments]
-    with log.open("w") as output, httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client:
+    with (
+        log.open("w") as output,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
+    ):
         client.process, client.log = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output), log
         try:
             wait_for(lambda: "Serving" in log.read_text() or client.process.poll() is not None)

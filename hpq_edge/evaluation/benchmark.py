@@ -13,7 +13,6 @@ import msgspec
 import numpy as np
 
 from hpq_edge.evaluation import scores
-from hpq_edge.evaluation.peers import faiss_rankings
 from hpq_edge.evaluation.sequence import RunJob, Sequence
 from hpq_edge.evaluation.tasks import Dataset, Split, split_into_tasks
 from hpq_edge.job import Progress
@@ -75,6 +74,8 @@ def summary(records: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
 
 def _faiss(sequence: Sequence) -> dict[str, Any]:
     """Its best index, trained on all the training images at once."""
+    from hpq_edge.evaluation.peers import faiss_rankings  # faiss is slow to load, and only this needs it
+
     train, test = sequence.look(sequence.first_generation())
     model, labels = sequence.settings.model(), (sequence.data.test.labels, sequence.data.train.labels)
     bits = math.ceil(model.codebooks * math.log2(model.codewords))

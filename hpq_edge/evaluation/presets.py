@@ -18,6 +18,7 @@ _PAPER: dict[str, Any] = {
     "frozen_stages": 0,
     "train_norms": True,
     "temperature": 0.5,
+    "straight_through": False,
     "positives": ["augmentation"],
     "crop": 0.08,
     "jitter": 0.4,

@@ -36,10 +36,12 @@ class Augment:
         area = self.crop + (1 - self.crop) * area
         aspect = torch.exp((2 * aspect - 1) * math.log(4 / 3))
         width, height = (area * aspect).sqrt().clamp_max(1), (area / aspect).sqrt().clamp_max(1)
-        zero = torch.zeros_like(width)
         mirrored = torch.where(flip < 0.5, width, -width)
-        rows = [mirrored, zero, (2 * x - 1) * (1 - width), zero, height, (2 * y - 1) * (1 - height)]
-        grid = F.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(images.shape), align_corners=False)
+        side = images.shape[-1]
+        centres = (2 * torch.arange(side, device=images.device) + 1) / side - 1
+        across = mirrored[:, None] * centres + ((2 * x - 1) * (1 - width))[:, None]
+        down = height[:, None] * centres + ((2 * y - 1) * (1 - height))[:, None]
+        grid = torch.stack(torch.broadcast_tensors(across[:, None, :], down[:, :, None]), -1)
         return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
     def _recolour(self, images: Tensor) -> Tensor:

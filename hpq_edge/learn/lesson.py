@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hpq_edge.learn.hardware import has_bfloat16
 from hpq_edge.learn.model import Embedding, Model
+from hpq_edge.learn.positives import Positives
 from hpq_edge.learn.views import Batch, ImageViews, Views
 from hpq_edge.settings import TrainingSettings
 
@@ -16,7 +17,7 @@ from hpq_edge.settings import TrainingSettings
 class Lesson:
     model: Model
     views: Views
-    positives: Tensor  # [N, P]
+    positives: Positives
     keys: Tensor  # [N], the same for an image in every round
     pool: Tensor  # indices of samples
     replay: Tensor
@@ -26,7 +27,7 @@ class Lesson:
 
     def __post_init__(self) -> None:
         self.trains_backbone = isinstance(self.views, ImageViews)
-        self.mixed_precision = self.trains_backbone and has_bfloat16(self.pool.device)
+        self.mixed_precision = has_bfloat16(self.pool.device)
         self.model.backbone.freeze(self.settings.frozen_stages)
         if self.model.head.objective.momentum:
             self.average = frozen_copy(self.model)
@@ -42,12 +43,12 @@ class Lesson:
             model.backbone.train(self.settings.train_norms)
 
     def batch(self, samples: Tensor) -> Batch:
-        partners = self.positives[samples, torch.randint_like(samples, self.positives.shape[1])]
+        partners = self.positives.draw(samples)
         a, b = self.views.random(torch.cat([samples, partners])).chunk(2)
-        return Batch(samples, a, b)
+        return Batch(samples, partners, a, b)
 
     def embed(self, model: Model, inputs: Tensor) -> Embedding:
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.mixed_precision):
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.mixed_precision, cache_enabled=False):
             return model(inputs)
 
     def embed_both(self, model: Model, batch: Batch) -> tuple[Embedding, Embedding]:
@@ -57,7 +58,10 @@ class Lesson:
 
     def loss(self, batch: Batch, a: Embedding, b: Embedding) -> Tensor:
         objective, quantizer = self.model.head.objective, self.model.head.quantizer
-        terms = [quantizer.loss(a.vectors, b.vectors, self.settings.temperature)] if quantizer.has_loss else []
+        terms = []
+        if quantizer.has_loss:
+            kin, hard = self.positives.kin(batch.samples), self.settings.straight_through
+            terms.append(quantizer.loss(a.vectors, b.vectors, self.settings.temperature, kin, hard))
         if objective.has_loss and objective.symmetric:
             terms.append(objective.loss(a.projection, b.projection))
         elif objective.has_loss:

@@ -1,5 +1,6 @@
 """The one training loop. Nothing in a step waits for the GPU."""
 
+import functools
 import logging
 import math
 import time
@@ -8,8 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from hpq_edge.learn.cuda_graph import GraphedStep, Step
 from hpq_edge.learn.lesson import Lesson
 from hpq_edge.learn.optimizers import Optimizers
+from hpq_edge.learn.quick_layers import quick_layers
 from hpq_edge.learn.strategies.base import Strategy
 from hpq_edge.learn.views import draw
 
@@ -32,16 +35,31 @@ def train(
         lesson.settings,
     )
     lesson.set_training_mode()
-    batches, started, taken = _batches(lesson), time.monotonic(), 0
+    with quick_layers(lesson.model.backbone):
+        taken = _run(lesson, strategies, optimizers, steps, seconds, report)
+    optimizers.zero_grad()
+    lesson.model.eval()
+    return taken
+
+
+def _run(
+    lesson: Lesson,
+    strategies: Sequence[Strategy],
+    optimizers: Optimizers,
+    steps: float,
+    seconds: float,
+    report: Callable[[float], None],
+) -> int:
+    backward = functools.partial(_backward, lesson, strategies, optimizers)
+    batches, step, started, taken = _batches(lesson), _fastest(backward, lesson), time.monotonic(), 0
     while min(steps, seconds) > 0 and (done := max(taken / steps, (time.monotonic() - started) / seconds)) < 1:
-        optimizers.zero_grad()
         try:
-            _backward(lesson, strategies, next(batches))
+            step(next(batches))
         except torch.OutOfMemoryError:
             if lesson.batch_size <= MIN_BATCH:
                 raise
             lesson.batch_size //= 2
-            batches = _batches(lesson)
+            batches, step = _batches(lesson), _fastest(backward, lesson)
             log.warning("The GPU ran out of memory; going on with batches of %d.", lesson.batch_size)
             continue
         optimizers.step(done)
@@ -50,8 +68,6 @@ def train(
             strategy.after_step()
         taken += 1
         report(done)
-    optimizers.zero_grad()
-    lesson.model.eval()
     return taken
 
 
@@ -59,7 +75,12 @@ def steps_for(epochs: int, lesson: Lesson) -> int:
     return epochs * _batches_in_epoch(lesson)
 
 
-def _backward(lesson: Lesson, strategies: Sequence[Strategy], samples: Tensor) -> None:
+def _fastest(backward: Step, lesson: Lesson) -> Step:
+    return GraphedStep(backward) if lesson.views.all_on_gpu else backward
+
+
+def _backward(lesson: Lesson, strategies: Sequence[Strategy], optimizers: Optimizers, samples: Tensor) -> None:
+    optimizers.zero_grad()
     batch = lesson.batch(samples)
     for strategy in strategies:
         batch = strategy.mix(batch)
@@ -78,8 +99,8 @@ def _batches_in_epoch(lesson: Lesson) -> int:
 
 
 def _batches(lesson: Lesson) -> Iterator[Tensor]:
-    """Batches are of even size, so there is never a last batch of one."""
-    replayed = round(lesson.batch_size * lesson.settings.replay_ratio)
+    """All of one size, so there is never a last batch of one. The few samples left over differ each epoch."""
+    replayed, count = round(lesson.batch_size * lesson.settings.replay_ratio), _batches_in_epoch(lesson)
     while True:
-        for fresh in draw(lesson.pool, len(lesson.pool)).tensor_split(_batches_in_epoch(lesson)):
+        for fresh in draw(lesson.pool, len(lesson.pool) // count * count).view(count, -1):
             yield torch.cat([fresh, draw(lesson.replay, replayed)])

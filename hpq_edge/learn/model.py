@@ -15,7 +15,7 @@ from hpq_edge.learn.quantizers.base import Quantizer
 from hpq_edge.settings import ModelSettings
 
 HIDDEN = 512
-DROPOUT = 0.1
+DROPOUT = 0.3
 PAPER_PROJECTOR_HIDDEN = 2048
 
 

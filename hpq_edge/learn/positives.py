@@ -2,15 +2,52 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hpq_edge.job import Sample
 from hpq_edge.settings import TrainingSettings
 
 NEARBY_SECONDS = 1.0
+COMPONENTS = 128
+WHITENING = 0.3
+SMOOTHING = 5
+KIN = 16
+KIN_SOFTNESS = 0.25
 SAMPLES_PER_NEIGHBOUR = 20  # in a small pool, a tenth-nearest neighbour is a stranger
+
+
+class Positives(NamedTuple):
+    candidates: Tensor  # [N, P]: for each sample, the samples from which its positive is drawn
+    space: Tensor | None = None  # [N, D] unit vectors, if neighbours count
+
+    def draw(self, samples: Tensor) -> Tensor:
+        return self.candidates[samples, torch.randint_like(samples, self.candidates.shape[1])]
+
+    def kin(self, samples: Tensor) -> Tensor | None:
+        """How near the other samples of a batch are to each, as probabilities."""
+        if self.space is None:
+            return None
+        points = self.space[samples]
+        similarity = (points @ points.T).fill_diagonal_(-2)
+        # Each row sets its own scale: a video's frames lie far closer together than photographs do.
+        near = similarity.topk(min(KIN, len(samples) - 1)).values
+        scale = (KIN_SOFTNESS * (near[:, :1] - near[:, -1:])).clamp_min(1e-4)
+        return torch.softmax(((similarity - near[:, :1]) / scale).clamp_min(-30), dim=1)
+
+
+def neighbour_space(directions: Tensor) -> Tensor:
+    """Drops the weak components, evens out the strong ones a little, and averages each sample with its nearest."""
+    left, strengths, _ = torch.svd_lowrank(directions, min(COMPONENTS, *directions.shape), niter=4)
+    space = F.normalize(left * strengths ** (1 - WHITENING), dim=1)
+    return F.normalize(space + space[nearest(space, _affordable(SMOOTHING, len(space)))].mean(1), dim=1)
+
+
+def _affordable(neighbours: int, samples: int) -> int:
+    return max(1, min(neighbours, samples // SAMPLES_PER_NEIGHBOUR))
 
 
 def nearest(space: Tensor, count: int) -> Tensor:
@@ -22,17 +59,22 @@ def nearest(space: Tensor, count: int) -> Tensor:
     return torch.cat(found)
 
 
-def find_positives(space: Tensor, samples: Sequence[Sample], among: Tensor, settings: TrainingSettings) -> Tensor:
-    """[N, P]: for each sample, the samples from which its positive is drawn. Only those `among` take part."""
+def find_positives(
+    directions: Tensor, samples: Sequence[Sample], among: Tensor, settings: TrainingSettings
+) -> Positives:
+    """Only the samples `among` take part."""
     columns = [torch.arange(len(among), device=among.device)[:, None]] if "augmentation" in settings.positives else []
+    space = None
     if "neighbours" in settings.positives:
-        count = max(1, min(settings.neighbours, len(among) // SAMPLES_PER_NEIGHBOUR))
-        columns.append(nearest(space[among], count))
+        own = neighbour_space(directions[among])
+        columns.append(nearest(own, _affordable(settings.neighbours, len(among))))
+        space = own.new_zeros(len(samples), own.shape[1]).index_copy(0, among, own)
     if "frames" in settings.positives:
-        columns.append(_nearby_frames([samples[index] for index in among.tolist()]).to(among.device))
+        nearby = _nearby_frames([samples[index] for index in among.tolist()]).to(among.device)
+        columns.append(nearby)
     chosen = among[torch.cat(columns, 1)]
-    positives = torch.arange(len(samples), device=among.device)[:, None].repeat(1, chosen.shape[1])
-    return positives.index_copy(0, among, chosen)
+    candidates = torch.arange(len(samples), device=among.device)[:, None].repeat(1, chosen.shape[1])
+    return Positives(candidates.index_copy(0, among, chosen), space)
 
 
 def _nearby_frames(samples: Sequence[Sample]) -> Tensor:

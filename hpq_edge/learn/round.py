@@ -36,7 +36,7 @@ HEAD_BATCH = 256
 BACKBONE_BATCH = {"cpu": 64, "cuda": 256}
 BACKBONE_EPOCHS = 10
 MAX_EPOCHS = 150  # however long the budget: a small pool would only be memorised
-AUGMENTED_VIEWS = 2
+AUGMENTED_VIEWS = 4
 MAX_QUERIES = 256
 
 
@@ -66,6 +66,7 @@ class _Round:
         seed = self.settings.seed * 100_003 + self.live.rounds
         self.rng = np.random.default_rng(seed)
         torch.manual_seed(seed)
+        torch.backends.cudnn.benchmark = True
         self.model = Model.continuing(self.parent, job.model).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.memories = Memories(self.parent if self.model.rounds else None, self.device)
         self.previous = frozen_copy(self.model) if self.model.rounds and self.settings.strategy else None

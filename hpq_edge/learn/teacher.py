@@ -63,5 +63,6 @@ class FollowTeacher(Strategy):
         return [self.map]
 
     def penalty(self, batch: Batch, a: Embedding, b: Embedding) -> Tensor:
-        guess = (F.layer_norm(a.learned, self.centre.shape) - self.centre) @ self.map
-        return self.weight * (1 - F.cosine_similarity(guess, self.targets[batch.samples])).mean()
+        features, targets = torch.cat([a.learned, b.learned]), self.targets[torch.cat([batch.samples, batch.partners])]
+        guess = (F.layer_norm(features, self.centre.shape) - self.centre) @ self.map
+        return self.weight * (1 - F.cosine_similarity(guess, targets)).mean()

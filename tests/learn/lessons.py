@@ -3,6 +3,7 @@ import torch
 from hpq_edge.learn.augment import Augment
 from hpq_edge.learn.lesson import Lesson
 from hpq_edge.learn.model import Model
+from hpq_edge.learn.positives import Positives
 from hpq_edge.learn.views import FeatureViews, ImageViews
 from hpq_edge.settings import Settings
 
@@ -21,5 +22,7 @@ def small_lesson(device="cpu", images=False, **chosen):
     else:
         centres = torch.randn(CLUSTERS, model.backbone.width).repeat(16, 1)
         views = FeatureViews((centres + 0.7 * torch.randn(2, *centres.shape)).to(device))
-    positives = torch.stack([samples, (samples + CLUSTERS) % 128], 1)
+    positives = Positives(
+        torch.stack([samples, (samples + CLUSTERS) % 128], 1), torch.eye(CLUSTERS, device=device).repeat(16, 1)
+    )
     return Lesson(model, views, positives, samples, samples[:96], samples[96:], 32, settings.training)

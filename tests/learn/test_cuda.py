@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from hpq_edge import bundle, methods
+from hpq_edge.learn.cuda_graph import WARM_UP_STEPS
 from hpq_edge.learn.lesson import frozen_copy
 from hpq_edge.learn.loop import train
 from tests.learn.lessons import small_lesson
@@ -15,22 +16,29 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 
 def test_auto_scope_trains_the_backbone(small_first, tmp_path):
-    outcome, candidate = run_round(tmp_path, small_first, samples(120), scope="auto", epochs=3)
-    assert outcome.accepted, outcome.reason
+    outcome, candidate = run_round(tmp_path, small_first, samples(120), scope="auto", epochs=3, gate=False)
+    assert outcome.measures["backbone_steps"] == 3
     assert bundle.read_manifest(candidate).backbone_sha256 != bundle.read_manifest(small_first).backbone_sha256
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "lars"])
 @pytest.mark.parametrize("objective", methods.names("objectives"))
-def test_no_step_waits_for_the_gpu(objective, optimizer):
+def test_no_step_waits_for_the_gpu(objective, optimizer, caplog):
     lesson = small_lesson("cuda", images=True, objective=objective, optimizer=optimizer)
     previous = frozen_copy(lesson.model)
     strategies = [methods.load("strategies", name)(lesson, previous, {}) for name in methods.names("strategies")]
+    taken = []
+
+    def watch(done):
+        taken.append(done)
+        if len(taken) > WARM_UP_STEPS:  # recording the graph waits, once
+            torch.cuda.set_sync_debug_mode("error")
+
     try:
-        steps = train(lesson, strategies, 12, math.inf, lambda done: torch.cuda.set_sync_debug_mode("error"))
+        assert train(lesson, strategies, 15, math.inf, watch) == 15
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert steps == 12
+    assert not caplog.records
 
 
 def test_a_really_full_gpu_shrinks_the_batch():

@@ -97,7 +97,9 @@ def test_distill():
     torch.testing.assert_close(strategy.penalty(batch, a, b), strategy.weight * expected)
 
 
-@pytest.mark.parametrize(("name", "loss"), [("simclr", oracle.NTXentLoss(0.2)), ("simsiam", oracle.NegativeCosineSimilarity())])
+@pytest.mark.parametrize(
+    ("name", "loss"), [("simclr", oracle.NTXentLoss(0.2)), ("simsiam", oracle.NegativeCosineSimilarity())]
+)
 def test_cassle_uses_the_objectives_own_loss(name, loss):
     strategy, batch, a, b = moved("cassle", objective=name)
     pairs = ((a, batch.a), (b, batch.b))
@@ -108,7 +110,9 @@ def test_cassle_uses_the_objectives_own_loss(name, loss):
 def test_topology_measures_the_change_of_edge_lengths():
     strategy, batch, a, b = moved("topology")
     lesson = strategy.lesson
-    old, new = (F.normalize(model(lesson.views.clean(lesson.replay)).learned) for model in (strategy.previous, lesson.model))
+    old, new = (
+        F.normalize(model(lesson.views.clean(lesson.replay)).learned) for model in (strategy.previous, lesson.model)
+    )
     lengths, ends = torch.cdist(old, old).fill_diagonal_(9).topk(7, largest=False)
     expected = F.huber_loss(torch.cdist(new, new).gather(1, ends) / lengths.std(), lengths / lengths.std())
     sampled = torch.stack([strategy.penalty(batch, a, b) for _ in range(300)]).mean()
@@ -175,4 +179,6 @@ def test_ewc_accumulates_squared_gradients():
     key = "head.code_layer.bias"
     strategy, *_ = moved("ewc", {key: torch.ones(128)})
     strategy.lesson.gradients = lambda samples: {name: torch.full_like(p, 0.5) for name, p in strategy.held.items()}
-    torch.testing.assert_close(strategy.remember(None)[key], torch.full((128,), 0.9 + 0.25 * strategy.lesson.batch_size))
+    torch.testing.assert_close(
+        strategy.remember(None)[key], torch.full((128,), 0.9 + 0.25 * strategy.lesson.batch_size)
+    )

@@ -103,13 +103,19 @@ def test_positives_come_from_video_time_and_never_from_order():
     times = [None, None, 10.0, 30.0, 10.2]
     material = [Sample(image=b"", scene=0, video_time=time) for time in times]
     found = find_positives(torch.eye(5), material, torch.arange(5), Settings(positives="frames").training)
-    assert [set(row) - {index} for index, row in enumerate(found.tolist())] == [set(), set(), {4}, set(), {2}]
+    assert [set(row) - {index} for index, row in enumerate(found.candidates.tolist())] == [
+        set(),
+        set(),
+        {4},
+        set(),
+        {2},
+    ]
 
 
 def test_held_out_samples_are_nobodys_positive():
     space, material = torch.randn(100, 8), [Sample(image=b"", scene=0, video_time=n / 10) for n in range(100)]
     among = torch.arange(0, 100, 2)
-    assert (find_positives(space, material, among, Settings().training)[among] % 2 == 0).all()
+    assert (find_positives(space, material, among, Settings().training).candidates[among] % 2 == 0).all()
 
 
 def test_the_mildest_augmentation_only_flips_and_reframes():

@@ -35,7 +35,9 @@ def prepare(
     shutil.rmtree(state.round, ignore_errors=True)
     state.round.mkdir(mode=0o700)
     folder = RoundFolder(state.round)
-    job = Job(kind=kind, model=model, training=settings.training, parent=str(source) if source else None, started=started)
+    job = Job(
+        kind=kind, model=model, training=settings.training, parent=str(source) if source else None, started=started
+    )
     folder.write_job(job, material)
     return folder
 

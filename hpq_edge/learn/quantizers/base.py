@@ -44,21 +44,33 @@ class Quantizer(nn.Module, ABC):
     def centroid(self, weighted_sum: Tensor) -> Tensor:
         return self.embed(weighted_sum)
 
-    def quantize(self, points: Tensor) -> Tensor:
-        """Soft quantization: the centroid of each codebook, weighted towards the nearest codewords."""
+    def quantize(self, points: Tensor, hard: bool = False) -> Tensor:
+        """The centroid of each codebook, weighted towards the nearest codewords.
+
+        `hard` gives the nearest codeword itself, as a stored code does, with the soft weights' gradient.
+        """
         weights = torch.softmax(-self.table(points) / ASSIGNMENT_TEMPERATURE, dim=-1)
+        if hard:
+            weights = weights - weights.detach() + torch.zeros_like(weights).scatter_(-1, weights.argmax(-1, True), 1)
         return self.centroid(torch.einsum("nmk,mkd->nmd", weights, self.codewords()))
 
-    def loss(self, a: Tensor, b: Tensor, temperature: float) -> Tensor:
-        """Each view's point must pick out the other view's quantized point from the batch."""
+    def loss(self, a: Tensor, b: Tensor, temperature: float, kin: Tensor | None = None, hard: bool = False) -> Tensor:
+        """Each view's point must pick out the other view's quantized point from the batch.
+
+        `kin` [N, N] adds a second term: how each row should rank the other samples, as probabilities.
+        """
         with torch.autocast(a.device.type, enabled=False):
             a, b = self.embed(a.to(self.words.dtype)), self.embed(b.to(self.words.dtype))
-            positives = torch.arange(len(a), device=a.device)
+            rows = torch.arange(len(a), device=a.device)
             # The figure is for 8 codebooks: sums over more of them need a higher temperature.
             divisor = temperature * self.codebooks / 8
-            forward = F.cross_entropy(-self.distances(a, self.quantize(b)) / divisor, positives)
-            backward = F.cross_entropy(-self.distances(b, self.quantize(a)) / divisor, positives)
-            return (forward + backward) / 2
+            total = a.new_zeros(())
+            for points, others in ((a, b), (b, a)):
+                logits = -self.distances(points, self.quantize(others, hard)) / divisor
+                total = total + F.cross_entropy(logits, rows)
+                if kin is not None:
+                    total = total + F.cross_entropy(logits.masked_fill(rows[:, None] == rows, -1e4), kin)
+            return total / 2
 
     def settle(self, vectors: Tensor) -> None:
         """Called with the samples' vectors when training has ended."""

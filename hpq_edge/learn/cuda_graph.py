@@ -1,0 +1,45 @@
+"""Replays a training step as one CUDA graph. Launching its thousand small kernels one by one starves the GPU."""
+
+import logging
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Step = Callable[[Tensor], None]
+WARM_UP_STEPS = 3
+log = logging.getLogger(__name__)
+
+
+class GraphedStep:
+    """The step must take tensors of one shape, and leave its results in `.grad`."""
+
+    def __init__(self, step: Step) -> None:
+        self.step, self.calls = step, 0
+        self.stream = torch.cuda.Stream()
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, samples: Tensor) -> None:
+        if self.calls == WARM_UP_STEPS:
+            self._record(samples)
+        self.calls += 1
+        if self.graph:
+            self.samples.copy_(samples)
+            self.graph.replay()
+            return
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            self.step(samples)
+        torch.cuda.current_stream().wait_stream(self.stream)
+
+    def _record(self, samples: Tensor) -> None:
+        self.samples, graph = samples.clone(), torch.cuda.CUDAGraph()
+        try:
+            with torch.cuda.graph(graph, stream=self.stream):
+                self.step(self.samples)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            log.warning("This model cannot run as a CUDA graph, so it trains more slowly (%s).", str(error)[:200])
+        else:
+            self.graph = graph

@@ -1,0 +1,72 @@
+import threading
+
+import numpy as np
+import pytest
+
+from hpq_device.streams import reader as readers
+from hpq_device.streams.files import file_frames, source_frames
+from hpq_device.streams.reader import Reading, StreamReader
+from hpq_device.streams.sources import parse_source
+from hpq_edge.errors import UserError
+from hpq_edge.images import scale
+from tests.support import pictures, wait_for, write_folder, write_video
+
+
+@pytest.mark.parametrize("password", ["plain", "p@ss#w/rd:1", "100%"])
+def test_a_password_works_and_is_never_shown(password):
+    from urllib.parse import unquote, urlsplit
+
+    source = parse_source(f"door=rtsp://admin:{password}@cam.local:554/live?pwd=hunter2&channel=1")
+    assert (source.name, source.shown) == ("door", "rtsp://cam.local:554/live?pwd=***&channel=1")
+    assert unquote(urlsplit(source.location).password) == password
+    assert password not in repr(source)
+
+
+def test_a_folder_is_read_in_natural_order_past_clutter_and_bad_images(tmp_path):
+    folder = write_folder(tmp_path / "photos", pictures(11))
+    (folder / "1.jpg").rename(folder / "1.JPG")
+    for name in ("3b.jpg", "._4.jpg", "notes.txt"):
+        (folder / name).write_text("not an image")
+    (folder / "loop").symlink_to(folder)
+    names = [frame.source.rpartition("/")[2] for frame in source_frames(parse_source(str(folder)), 32)]
+    assert [name.lower() for name in names] == [f"{number}.jpg" for number in range(11)]
+
+
+def test_the_decoders_scaling_is_close_to_the_reference(tmp_path):
+    originals = pictures(20, scene=1, size=256)
+    frames = list(file_frames(write_video(tmp_path / "clip.mp4", originals), 128))
+    assert [frame.position for frame in frames] == list(range(20))
+    assert frames[15].time - frames[0].time == pytest.approx(1, abs=1e-3)
+    assert np.abs(frames[7].pixels.astype(int) - scale(originals[7], 128)).mean() < 3
+
+
+@pytest.mark.parametrize("name", ["notes.mp4", "notes.txt", "notes"])
+def test_a_file_that_is_not_video_is_refused(tmp_path, name):
+    (tmp_path / name).write_text("Dear diary,\n" * 500)
+    with pytest.raises(UserError, match="not a readable video"):
+        list(file_frames(tmp_path / name, 32))
+
+
+def started(source, once):
+    reading = Reading(32, 0, once, threading.Event(), threading.Event())
+    reader = StreamReader("s", parse_source(source), reading, 0, lambda fingerprint: 0)
+    reader.start()
+    return reader
+
+
+def test_a_live_stream_drops_its_oldest_frames(monkeypatch):
+    monkeypatch.setattr(readers, "QUEUE_FRAMES", 4)
+    reader = started("demo", once=False)
+    wait_for(lambda: reader._dropped > 2)
+    reader.reading.stop.set()
+    frames, dropped = reader.take()
+    assert [frame.position for frame in frames] == list(range(dropped, dropped + 4))
+
+
+def test_a_file_waits_and_drops_nothing(tmp_path):
+    reader, positions = started(str(write_video(tmp_path / "clip.mp4", pictures(150))), once=True), []
+    while not reader.drained:
+        frames, dropped = wait_for(lambda: reader.reading.wake.is_set() and reader.take())
+        positions += [frame.position for frame in frames]
+        assert not dropped
+    assert positions == list(range(150))
