@@ -21,7 +21,7 @@ def faiss_rankings(
         recipes[f"PCA64,RQ{bits // 8}x8"] = 256
     for recipe, fewest in recipes.items():
         if len(trained_on) >= fewest and stored.shape[1] >= max(64, 8 * nibbles):
-            index: Any = faiss.index_factory(stored.shape[1], recipe)
+            index: Any = faiss.index_factory(stored.shape[1], recipe, faiss.METRIC_INNER_PRODUCT)
             inner: Any = faiss.downcast_index(index.index)
             clustering = inner.pq.cp if hasattr(inner, "pq") else inner.rq.cp
             clustering.min_points_per_centroid = 1  # silences a warning for each codebook

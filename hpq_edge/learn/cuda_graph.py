@@ -1,5 +1,6 @@
 """Replays a training step as one CUDA graph. Launching its thousand small kernels one by one starves the GPU."""
 
+import functools
 import logging
 from collections.abc import Callable
 
@@ -11,12 +12,18 @@ WARM_UP_STEPS = 3
 log = logging.getLogger(__name__)
 
 
+@functools.cache
+def _side_stream() -> torch.cuda.Stream:
+    """One for all, since each stream keeps memory of its own."""
+    return torch.cuda.Stream()
+
+
 class GraphedStep:
     """The step must take tensors of one shape, and leave its results in `.grad`."""
 
     def __init__(self, step: Step) -> None:
         self.step, self.calls = step, 0
-        self.stream = torch.cuda.Stream()
+        self.stream = _side_stream()
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, samples: Tensor) -> None:

@@ -1,6 +1,7 @@
 """The one training loop. Nothing in a step waits for the GPU."""
 
 import functools
+import gc
 import logging
 import math
 import time
@@ -53,13 +54,11 @@ def _run(
     backward = functools.partial(_backward, lesson, strategies, optimizers)
     batches, step, started, taken = _batches(lesson), _fastest(backward, lesson), time.monotonic(), 0
     while min(steps, seconds) > 0 and (done := max(taken / steps, (time.monotonic() - started) / seconds)) < 1:
-        try:
-            step(next(batches))
-        except torch.OutOfMemoryError:
-            if lesson.batch_size <= MIN_BATCH:
-                raise
+        if not _fits(step, next(batches), last_chance=lesson.batch_size <= MIN_BATCH):
             lesson.batch_size //= 2
             batches, step = _batches(lesson), _fastest(backward, lesson)
+            optimizers.zero_grad()
+            gc.collect()  # the failed step's tensors hang in reference cycles
             log.warning("The GPU ran out of memory; going on with batches of %d.", lesson.batch_size)
             continue
         optimizers.step(done)
@@ -73,6 +72,16 @@ def _run(
 
 def steps_for(epochs: int, lesson: Lesson) -> int:
     return epochs * _batches_in_epoch(lesson)
+
+
+def _fits(step: Step, samples: Tensor, last_chance: bool) -> bool:
+    try:
+        step(samples)
+    except torch.OutOfMemoryError:
+        if last_chance:
+            raise
+        return False
+    return True
 
 
 def _fastest(backward: Step, lesson: Lesson) -> Step:

@@ -9,6 +9,7 @@ import math
 import time
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -84,7 +85,8 @@ class _Round:
         live = self.reader.through_generation(self.parent)
         kept_backbone = same_backbone(self.live.model, self.model.settings)
         features = live.features if kept_backbone else self.reader.clean(self.model, None)
-        self._find_positives(features)
+        self.taught = self._ask_teacher()
+        reference = self._find_positives(features)
         if not self.model.rounds:
             self.model.head.centre_on(self._tensor(features))
         if self.settings.fresh_codebooks:
@@ -99,6 +101,11 @@ class _Round:
         shipped = self.ship(self.model, self.images, self.settings.precision, reuse)
         if shipped.sha256 != self.live.backbone_sha256:
             features = self.reader.clean(self.model, shipped)
+        if self.scope == "backbone" and self.taught is not None:
+            # These neighbours are far more often right, so the last head can trust more of them and draw them closer.
+            wider = {"neighbours": 2 * self.settings.neighbours, "temperature": 1.5 * self.settings.temperature}
+            self.settings = msgspec.structs.replace(self.settings, **wider)
+            self._find_positives(features)
         if self.settings.head_steps or self.scope == "head":
             views = [features, *self.reader.augmented(self.model, shipped, AUGMENTED_VIEWS, self._seconds_left() / 3)]
             self._train_head(FeatureViews(self._tensor(np.stack(views))), self.scope == "head", self._seconds_left())
@@ -107,7 +114,7 @@ class _Round:
 
         self.progress("checking the candidate", 0)
         candidate = gate.Seen(features, self._settle(self._tensor(features)))
-        verdict = gate.judge(candidate, live, self.reference, self.queries)
+        verdict = gate.judge(candidate, live, reference, self.queries)
         measures = {**self.measures, **verdict.measures}
         if self.settings.gate and not verdict.accepted:
             return Outcome(accepted=False, reason=verdict.reason, measures=measures)
@@ -133,18 +140,21 @@ class _Round:
         digests = b"".join(hashlib.blake2b(sample.image, digest_size=8).digest() for sample in self.samples)
         self.keys = self._tensor(np.frombuffer(digests, np.int64).copy())
 
-    def _find_positives(self, features: np.ndarray) -> None:
-        self.reference = directions(features)
-        self.taught = None
+    def _ask_teacher(self) -> np.ndarray | None:
         teacher = self.settings.teacher
-        if teacher != "none" and (teacher != "auto" or self.scope == "backbone"):
-            report = functools.partial(self.progress, "asking the teacher")
-            self.taught = teacher_view(teacher, torch.from_numpy(self.images), self.device, report)
+        if teacher == "none" or (teacher == "auto" and self.scope == "head"):
+            return None
+        report = functools.partial(self.progress, "asking the teacher")
+        return teacher_view(teacher, torch.from_numpy(self.images), self.device, report)
+
+    def _find_positives(self, features: np.ndarray) -> np.ndarray:
+        """Returns the directions that they were found by. The teacher is not always the better judge, so both vote."""
+        space = directions(features)
         if self.taught is not None:
-            # The teacher is not always the better judge, so both vote.
-            self.reference = np.hstack([self.reference, self.taught]) / math.sqrt(2)
+            space = np.hstack([space, self.taught]) / math.sqrt(2)
         among = torch.cat([self.pool, self.replay])
-        self.positives = find_positives(self._tensor(self.reference), self.samples, among, self.settings)
+        self.positives = find_positives(self._tensor(space), self.samples, among, self.settings)
+        return space
 
     def _train_backbone(self, features: Tensor) -> None:
         # A cold head's gradients would scatter the pretrained features.
@@ -155,7 +165,7 @@ class _Round:
         if self.taught is not None:
             helpers.append(FollowTeacher(lesson, self._tensor(self.taught), features))
         epochs = self.settings.epochs or (MAX_EPOCHS if self.settings.minutes else BACKBONE_EPOCHS)
-        seconds = self._seconds_left() - min(self._seconds_left() / 2, 3 * self.reader.seconds_a_pass + 12)
+        seconds = self._seconds_left() - min(self._seconds_left() / 2, 4 * self.reader.seconds_a_pass + 12)
         report = functools.partial(self.progress, "training the backbone")
         self.measures["backbone_steps"] = train(lesson, helpers, steps_for(epochs, lesson), seconds, report)
 

@@ -1,5 +1,6 @@
 """What only a GPU can show. The conformance suite runs there too."""
 
+import gc
 import math
 
 import pytest
@@ -44,10 +45,11 @@ def test_no_step_waits_for_the_gpu(objective, optimizer, caplog):
 def test_a_really_full_gpu_shrinks_the_batch():
     lesson = small_lesson("cuda", images=True, backbone="resnet50", frozen_stages=0)
     lesson.views.images = lesson.views.images.repeat(1, 8, 8, 1)
+    gc.collect()
     torch.cuda.empty_cache()
-    torch.cuda.set_per_process_memory_fraction(2.5e9 / torch.cuda.mem_get_info()[1])
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2.5e9) / torch.cuda.mem_get_info()[1])
     try:
-        assert train(lesson, [], 3, math.inf, lambda done: None) == 3
+        assert train(lesson, [], 6, math.inf, lambda done: None) == 6
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert lesson.batch_size < 32
