@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import hpq_edge, print_table
 
+from common import hpq_edge, print_table
 from hpq_edge.encoder import Encoder
 from hpq_edge.evaluation import scores
 from hpq_edge.evaluation.peers import faiss_rankings

@@ -10,7 +10,7 @@ from hpq_edge import bundle
 from hpq_edge.images import scale
 from hpq_edge.runtime import open_session
 
-BATCH = 8  # larger batches fall out of a CPU's cache
+BATCH = 4  # larger batches fall out of a CPU's cache
 
 
 class Encoding(NamedTuple):

@@ -10,6 +10,7 @@ import onnx.utils
 import torch
 from torch import Tensor, nn
 
+from hpq_edge.learn.backbone import Backbone
 from hpq_edge.learn.model import Head, Model
 
 OPSET = 17
@@ -17,13 +18,16 @@ IR_VERSION = 8  # older runtimes refuse a newer one
 
 
 class _ImageToFeatures(nn.Module):
-    def __init__(self, backbone: nn.Module, dtype: torch.dtype) -> None:
+    def __init__(self, backbone: Backbone, dtype: torch.dtype) -> None:
         super().__init__()
-        self.backbone, self.dtype = backbone.to(dtype), dtype
+        self.gain = nn.Parameter(1 / (255 * backbone.deviation))
+        self.offset = nn.Parameter(-backbone.mean / backbone.deviation)
+        self.network = backbone.network
+        self.to(dtype)
 
     def forward(self, image: Tensor) -> Tensor:
         # Transposing while the pixels are still bytes moves a quarter of the data.
-        return self.backbone(image.permute(0, 3, 1, 2).to(self.dtype) / 255).float()
+        return self.network(image.permute(0, 3, 1, 2).to(self.gain.dtype) * self.gain + self.offset).float()
 
 
 class _FeaturesToCode(nn.Module):

@@ -38,7 +38,9 @@ def quantize(backbone: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto |
         return None
     _correct(model, convolutions, images)
     # On three input channels the float kernel is the faster one.
-    stem = [node.name for node in model.graph.node if convolutions[0].output[0] in (*node.input, *node.output)]
+    nodes = list(model.graph.node)
+    stem = [node.name for node in nodes[: nodes.index(convolutions[0]) + 1]]
+    stem += [node.name for node in nodes if convolutions[0].output[0] in node.input]
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(model, source)

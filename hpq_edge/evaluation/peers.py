@@ -21,11 +21,14 @@ def faiss_rankings(
         recipes[f"PCA64,RQ{bits // 8}x8"] = 256
     for recipe, fewest in recipes.items():
         if len(trained_on) >= fewest and stored.shape[1] >= max(64, 8 * nibbles):
-            index: Any = faiss.index_factory(stored.shape[1], recipe, faiss.METRIC_INNER_PRODUCT)
+            index: Any = faiss.index_factory(stored.shape[1], recipe)
             inner: Any = faiss.downcast_index(index.index)
             clustering = inner.pq.cp if hasattr(inner, "pq") else inner.rq.cp
             clustering.min_points_per_centroid = 1  # silences a warning for each codebook
             index.train(trained_on)
             index.add(stored)
-            rankings[recipe] = index.search(queries, depth)[1]
+            # Which metric serves faiss best differs from set to set.
+            for name, metric in (("L2", faiss.METRIC_L2), ("inner product", faiss.METRIC_INNER_PRODUCT)):
+                inner.metric_type = metric
+                rankings[f"{recipe}, {name}"] = index.search(queries, depth)[1]
     return rankings

@@ -54,6 +54,8 @@ class Head(nn.Module):
         projection = self.objective.projector(hidden)
         prediction = self.objective.predictor(projection)
         vectors = self.code_layer(hidden if self.short else prediction).float()
+        if not self.objective.has_loss:  # the quantizer's loss is then the objective, and these its projection
+            projection = vectors
         return Embedding(vectors, projection.float(), prediction.float(), vectors.reshape(-1, *self.shape))
 
     def table(self, features: Tensor) -> Tensor:

@@ -127,7 +127,8 @@ class _Round:
         shipped.write_generation(self.model, self.images[self.queries[:16]], self.folder.candidate)
         self.memories.save(self.folder.candidate)
         measures["seconds"] = time.monotonic() - self.started
-        return Outcome(accepted=True, reason=verdict.reason, measures=measures, kept=kept)
+        reason = verdict.reason if self.settings.gate else "the gate is off"
+        return Outcome(accepted=True, reason=reason, measures=measures, kept=kept)
 
     def _split(self, fresh: np.ndarray) -> None:
         """Holds a tenth of the samples out as the gate's queries, unless there are too few to spare."""

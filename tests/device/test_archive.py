@@ -66,7 +66,8 @@ def test_search_is_exact_and_so_are_its_filters(seed, k):
     small = mock.patch.object(writer, "MAX_RUNS", 16), mock.patch.object(search, "BLOCKS_AT_ONCE", 3)
     with small[0], small[1], filled(seed, 300) as (archive, db, stored):
         db.executescript(
-            "INSERT INTO scenes VALUES (1, 'a'), (2, 'a'); INSERT INTO stretches VALUES ('a', 0, 1), ('a', 40, 2), ('a', 90, 1)"
+            "INSERT INTO scenes VALUES (1, 'a'), (2, 'a');"
+            "INSERT INTO stretches VALUES ('a', 0, 1), ('a', 40, 2), ('a', 90, 1)"
         )
         table = np.random.default_rng(seed).random((8, 8), np.float32)
 

@@ -52,12 +52,14 @@ def shuffled(features: np.ndarray) -> bool:
     return bool(spread > 0.4 and np.median(1 - (features[1:] * features[:-1]).sum(1)) > 0.9 * spread)
 
 
-def find_onset(scene: Scene, window: np.ndarray) -> int | None:
+def find_onset(scene: Scene, window: np.ndarray, independent: bool) -> int | None:
     """Where in the window the scene ended, if it did."""
-    if shuffled(window):
+    if independent:
         lengths = range(MIN_SHUFFLED, len(window) + 1, 8) if scene.count >= MIN_SHUFFLED else ()
         surprise, length = max(((scene.surprise(window[-length:]), length) for length in lengths), default=(0, 0))
         return len(window) - length if surprise > MEAN_SURPRISE else None
+    if scene.novelty(window[-8:]).max() < NOVELTY_AFTER_CUT:  # the usual case, at a fifth of the cost
+        return None
     novelty = scene.novelty(window)
     lasting = np.quantile(novelty[-VIDEO_WINDOW:], 0.15)
     if len(window) < VIDEO_WINDOW or lasting < NOVELTY_AFTER_CUT:

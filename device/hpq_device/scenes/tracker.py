@@ -57,9 +57,10 @@ class SceneTracker:
     def _check(self) -> None:
         assert self._present is not None
         scene, features = self._scene(self._present), _stacked(self._window)
+        independent = detector.shuffled(features)
         if not len(scene.landmarks):
             self.settle_all()
-        elif (onset := detector.find_onset(scene, features)) is not None:
+        elif (onset := detector.find_onset(scene, features, independent)) is not None:
             self._settle(onset)
             others = [self._scene(number) for number in self._known() if number != scene.number]
             known, first = detector.recognise(others, features[onset:]), self._window[0]
@@ -68,7 +69,7 @@ class SceneTracker:
             events.record(self.db, "return" if known else "shift", **details)
             self.settle_all()
         else:
-            kept = detector.SHUFFLED_WINDOW if detector.shuffled(features) else detector.VIDEO_WINDOW
+            kept = detector.SHUFFLED_WINDOW if independent else detector.VIDEO_WINDOW
             self._settle(len(self._window) - kept)
 
     def _settle(self, count: int) -> None:

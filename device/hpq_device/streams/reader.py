@@ -17,8 +17,8 @@ from hpq_device.streams.video import Video
 from hpq_edge.errors import UserError
 from hpq_edge.folders import media_files
 
-QUEUE_FRAMES = 48
-FILE_BATCH = 16  # a file's frames are handed over in batches, which costs less than waking the loop for each
+QUEUE_FRAMES = 64
+FILE_BATCH = 32  # a file's frames are handed over in batches, which costs less than waking the loop for each
 MAX_RETRY_SECONDS = 5.0
 SETTLE_SECONDS = 1.0  # a file that is younger may still be being written
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 
 from hpq_device.streams.frame import Frame
 from hpq_device.streams.sources import Source
@@ -16,7 +16,6 @@ from hpq_edge.errors import UserError
 TIMEOUT_SECONDS = 8.0
 ONE_THREAD_PIXELS = 1920 * 1088  # up to here one decoding thread keeps up, and costs the least
 NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw a text file as a terminal
-SCALING = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
 
 
 class Video(contextlib.AbstractContextManager["Video"]):
@@ -41,13 +40,15 @@ class Video(contextlib.AbstractContextManager["Video"]):
         self.container.close()
 
     def frames(self, size: int, wanted: Callable[[int], bool] = lambda position: True) -> Iterator[Frame]:
-        reformatter, start, position, turns = VideoReformatter(), self._start_time(), -1, 0
+        scaler, colourer = VideoReformatter(), VideoReformatter()
+        start, position, turns = self._start_time(), -1, 0
         for position, picture in enumerate(self._decoded()):
             if position == 0:
                 start -= picture.time or 0
                 turns = round(picture.rotation / 90)
             if wanted(position):
-                small = reformatter.reformat(picture, size, size, "rgb24", interpolation=SCALING, threads=1)
+                # Scaling first and converting the small picture takes under half the time of doing both at once.
+                small = colourer.reformat(scaler.reformat(picture, size, size, threads=1), format="rgb24", threads=1)
                 pixels = np.rot90(small.to_ndarray(), turns) if turns else small.to_ndarray()
                 taken = time.time() if self.live or picture.time is None else start + picture.time
                 yield Frame(pixels, taken, self.source.shown, position)
