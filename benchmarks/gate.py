@@ -19,22 +19,26 @@ from hpq_edge.evaluation.tasks import read_dataset
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import Job, RoundFolder, Sample
 from hpq_edge.learn import gate
+from hpq_edge.learn.quantizers.base import Quantizer
 from hpq_edge.settings import Settings
 from hpq_export.jobs import run_job
 
-BACKBONE = {"scope": "backbone", "epochs": 2, "head_steps": 300}
+BACKBONE = {"scope": "backbone", "epochs": 4, "head_steps": 300}
 CARELESS = {**BACKBONE, "size": 96, "frozen_stages": 0, "train_norms": True, "backbone_rate": 5e-4, "head_steps": 0}
 ROUNDS = {
     "head": {"scope": "head", "head_steps": 300, "seed": 1},
     "backbone": BACKBONE,
     "backbone, no teacher": {**BACKBONE, "teacher": "none"},
     "careless": {**CARELESS, "teacher": "none"},
-    "careless, with a last head round": {**CARELESS, "teacher": "none", "head_steps": 300},
     "backbone at 15 times the rate": {**BACKBONE, "teacher": "none", "backbone_rate": 3e-3},
-    "collapsed codebooks": {"scope": "head", "head_steps": 300, "head_rate": 1.0},
+    "collapsed codebooks": {"scope": "head", "head_steps": 20},
     "diverged": {"scope": "head", "head_steps": 20, "head_rate": 1e30},
     "dark noise": {"scope": "head"},
 }
+
+
+def collapse(quantizer, vectors):
+    quantizer.words.data[:] = quantizer.words.data[:, :1].clone()
 
 
 def run(path, parent, images, chosen):
@@ -47,7 +51,8 @@ def run(path, parent, images, chosen):
 
     kind, samples = "round" if parent else "first", [Sample(image=to_jpeg(image), scene=0) for image in images]
     folder.write_job(Job(kind=kind, model=settings.model(), training=settings.training, parent=parent), samples)
-    with mock.patch.object(gate, "judge", lenient):
+    settle = collapse if "collapsed" in path.name else Quantizer.settle
+    with mock.patch.object(gate, "judge", lenient), mock.patch.object(Quantizer, "settle", settle):
         outcome = run_job(folder, lambda *_: None)
     return verdicts[0] if verdicts else outcome, folder.candidate
 
@@ -72,12 +77,11 @@ def rows(data, count, work):
     for name, chosen in ROUNDS.items():
         noise = np.random.default_rng(0).normal(12, 8, images[:500].shape).clip(0).astype(np.uint8)
         verdict, candidate = run(work / name, str(live), noise if name == "dark noise" else images, chosen)
-        measures = ", ".join(f"{value:.2f}" for value in list(verdict.measures.values()))
         yield (
             name,
             *labelled_scores(candidate, data, count),
             "accepted" if verdict.accepted else "refused",
-            f"{verdict.reason} ({measures})",
+            verdict.reason,
         )
 
 

@@ -24,6 +24,7 @@ SETTING = {
     "replay_size": 96,
     "gate": False,
     "precision": "fp32",
+    "strategy": [],
 }
 STRATEGIES = [name for name in methods.names("strategies") if name != "none"]
 GROUPS = {
@@ -31,6 +32,7 @@ GROUPS = {
     # A strategy has the buffer to use as it likes, but nothing else replays it.
     "strategy": {"none (fine-tuning)": {"replay": "none"}}
     | {n: {"strategy": n, "replay_ratio": 0} for n in STRATEGIES},
+    "strategy with replay": {name: {"strategy": name} for name in ("der", "distill", "si", "topology")},
     "replay": {name: {"replay": name} for name in ("easy", "hard", "random")},
     "quantizer": {name: {"quantizer": name} for name in ("euclidean", "spherical")},
     "codebooks": {"0 (SimCLR, then k-means)": {"codebooks": 0, "objective": "simclr"}}

@@ -22,6 +22,7 @@ def run_job(folder: RoundFolder, progress: Progress) -> Outcome:
     progress("loading the backbone", 0)
     if job.parent is None:
         model, precision = Model(job.model), "fp32"
+        model.head.make_linear()
         images = np.random.default_rng(0).integers(256, size=(2, job.model.size, job.model.size, 3), dtype=np.uint8)
     else:
         model, precision = Model.continuing(Path(job.parent), job.model), job.training.precision

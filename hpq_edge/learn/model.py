@@ -1,7 +1,7 @@
 """The model that rounds train: a backbone, and a head that ends in the quantizer."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -43,6 +43,19 @@ class Head(nn.Module):
 
     def centre_on(self, features: Tensor) -> None:
         self.centre.copy_(F.layer_norm(features, self.centre.shape).mean(0))
+
+    @torch.no_grad()
+    def make_linear(self) -> None:
+        """Turns an untrained head into a random projection, since gelu(x) - gelu(-x) = x.
+
+        As initialised, the GELU adds one offset to every image's vectors, and most codewords are never the nearest.
+        """
+        if self.trunk is not None:
+            first = cast(nn.Linear, self.trunk[1])
+            first.weight[HIDDEN // 2 :] = -first.weight[: HIDDEN // 2]
+            self.code_layer.weight[:, HIDDEN // 2 :] = -self.code_layer.weight[:, : HIDDEN // 2]
+            first.bias.zero_()
+            self.code_layer.bias.zero_()
 
     def hidden(self, features: Tensor) -> Tensor:
         if self.trunk is None:
@@ -87,14 +100,14 @@ class Model(nn.Module):
         save_file(weights, folder / bundle.WEIGHTS)
 
     @classmethod
-    def continuing(cls, parent: Path, settings: ModelSettings) -> "Model":
+    def continuing(cls, parent: Path, settings: ModelSettings, keep_head: bool = True) -> "Model":
         """A model with these settings, which starts from as much of the parent generation as still fits."""
         manifest = bundle.read_manifest(parent)
         if not same_backbone(manifest.model, settings):
             return cls(settings)
         model = cls(settings, weights="random")  # every one is overwritten below, with no download
         weights = load_file(parent / bundle.WEIGHTS)
-        if manifest.model == settings:
+        if keep_head and manifest.model == settings:
             model.load_state_dict(weights)
             model.rounds = manifest.rounds
         else:

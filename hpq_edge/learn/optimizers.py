@@ -11,6 +11,7 @@ from torch import nn
 from hpq_edge.settings import TrainingSettings
 
 WARM_UP = 0.1
+BACKBONE_WARM_UP_STEPS = 200  # Adam's first steps are all of full size, which scatters pretrained features
 MANIFOLD_RATE_CAP = 3e-3  # LARS's rates are far too high for Adam
 
 
@@ -45,7 +46,7 @@ class Optimizers:
             {"params": list(backbone), "lr": settings.backbone_rate},
             {"params": [p for p in head if not isinstance(p, geoopt.ManifoldParameter)], "lr": settings.head_rate},
         ]
-        self.cycle = settings.optimizer == "adamw"
+        self.cycle, self.steps = settings.optimizer == "adamw", 0
         self.parts: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(groups, fused=True) if self.cycle else LARS(groups)
         ]
@@ -64,5 +65,8 @@ class Optimizers:
             falling = (1 + math.cos(math.pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
             for group, peak in self.peaks:
                 group["lr"] = peak * (0.04 + 0.96 * done / WARM_UP if done < WARM_UP else falling)
+            self.steps += 1
+            backbone, peak = self.peaks[0]
+            backbone["lr"] = min(backbone["lr"], peak * self.steps / BACKBONE_WARM_UP_STEPS)
         for part in self.parts:
             part.step()

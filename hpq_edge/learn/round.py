@@ -34,8 +34,9 @@ from hpq_edge.learn.views import FeatureViews, ImageViews, Views
 from hpq_edge.retrieval import directions
 
 HEAD_BATCH = 256
-BACKBONE_BATCH = {"cpu": 64, "cuda": 256}
+BACKBONE_BATCH = 64
 BACKBONE_EPOCHS = 10
+MIN_BACKBONE_STEPS = 600
 MAX_EPOCHS = 150  # however long the budget: a small pool would only be memorised
 AUGMENTED_VIEWS = 4
 MAX_QUERIES = 256
@@ -68,7 +69,8 @@ class _Round:
         self.rng = np.random.default_rng(seed)
         torch.manual_seed(seed)
         torch.backends.cudnn.benchmark = True
-        self.model = Model.continuing(self.parent, job.model).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = Model.continuing(self.parent, job.model, keep_head=self.live.rounds > 0)
+        self.model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.memories = Memories(self.parent if self.model.rounds else None, self.device)
         self.previous = frozen_copy(self.model) if self.model.rounds and self.settings.strategy else None
         self.strategies: dict[str, Strategy] = {}
@@ -161,14 +163,19 @@ class _Round:
         # A cold head's gradients would scatter the pretrained features.
         self._train_head(FeatureViews(features[None]), False, self._seconds_left() / 20)
         views = ImageViews(torch.from_numpy(self.images), self.augment, self.device)
-        lesson = self._lesson(views, BACKBONE_BATCH[self.device.type])
+        lesson = self._lesson(views, BACKBONE_BATCH)
         helpers = self._start_strategies(lesson)
         if self.taught is not None:
             helpers.append(FollowTeacher(lesson, self._tensor(self.taught), features))
-        epochs = self.settings.epochs or (MAX_EPOCHS if self.settings.minutes else BACKBONE_EPOCHS)
+        elif self.model.settings.weights != "random":
+            # The contrastive loss alone would throw away all that 24 bits do not need, so the backbone teaches itself.
+            helpers.append(FollowTeacher(lesson, self._tensor(directions(features.cpu().numpy())), features))
+        steps = steps_for(self.settings.epochs or MAX_EPOCHS, lesson)
+        if not (self.settings.epochs or self.settings.minutes):
+            steps = min(steps, max(MIN_BACKBONE_STEPS, steps_for(BACKBONE_EPOCHS, lesson)))
         seconds = self._seconds_left() - min(self._seconds_left() / 2, 4 * self.reader.seconds_a_pass + 12)
         report = functools.partial(self.progress, "training the backbone")
-        self.measures["backbone_steps"] = train(lesson, helpers, steps_for(epochs, lesson), seconds, report)
+        self.measures["backbone_steps"] = train(lesson, helpers, steps, seconds, report)
 
     def _train_head(self, views: Views, main: bool, seconds: float) -> None:
         """Strategies and `epochs` apply to the round's main training, not to the head's fitting around it."""

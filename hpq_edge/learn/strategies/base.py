@@ -9,6 +9,7 @@ from hpq_edge.learn.model import Embedding, Model
 from hpq_edge.learn.views import Batch
 
 Memory = dict[str, Tensor]
+DECAY = 0.9  # of remembered importance; without it, hundreds of rounds would freeze the model
 
 
 class Strategy:

@@ -10,7 +10,7 @@ from hpq_edge.learn.views import Batch, draw
 
 
 class DarkExperienceReplay(Strategy):
-    weight = 5.0
+    weight = 10.0
 
     def prepare(self) -> None:
         stored = {key: row for row, key in enumerate(self.memory["keys"].tolist())} if self.memory else {}

@@ -9,7 +9,7 @@ from hpq_edge.learn.views import Batch
 
 
 class Distill(Strategy):
-    weight = 5.0
+    weight = 15.0
 
     def penalty(self, batch: Batch, a: Embedding, b: Embedding) -> Tensor | None:
         if self.previous is None:

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from hpq_edge.learn.strategies.base import Anchored, Memory
+from hpq_edge.learn.strategies.base import DECAY, Anchored, Memory
 from hpq_edge.learn.views import draw
 
 BATCHES = 16
-DECAY = 0.9  # without it, hundreds of rounds would freeze the model
 
 
 class ElasticWeightConsolidation(Anchored):

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
-from hpq_edge.learn.strategies.base import Anchored, Memory
+from hpq_edge.learn.strategies.base import DECAY, Anchored, Memory
 
 DAMPING = 1e-3
 
 
 class SynapticIntelligence(Anchored):
+    weight = 4.0
+
     def prepare(self) -> None:
         super().prepare()
         self.path = {name: torch.zeros_like(parameter) for name, parameter in self.held.items()}
@@ -28,7 +30,7 @@ class SynapticIntelligence(Anchored):
     def remember(self, kept: Tensor) -> Memory:
         return {
             name: self.path[name].clamp_min(0) / ((parameter - self.anchors[name]).square() + DAMPING)
-            + self.memory.get(name, 0)
+            + DECAY * self.memory.get(name, 0)
             for name, parameter in self.held.items()
         }
 

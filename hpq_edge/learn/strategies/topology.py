@@ -14,7 +14,7 @@ NEIGHBOURS = 7
 
 
 class Topology(Strategy):
-    weight = 0.5
+    weight = 10.0
 
     def prepare(self) -> None:
         replay = self.lesson.replay
