@@ -28,7 +28,7 @@ SETTING = {
 }
 STRATEGIES = [name for name in methods.names("strategies") if name != "none"]
 GROUPS = {
-    "default": {"mixed replay, Lorentz, 8 codebooks, no objective or strategy": {}},
+    "base": {"mixed replay, Lorentz, 8 codebooks, no objective or strategy": {}},
     # A strategy has the buffer to use as it likes, but nothing else replays it.
     "strategy": {"none (fine-tuning)": {"replay": "none"}}
     | {n: {"strategy": n, "replay_ratio": 0} for n in STRATEGIES},

@@ -67,7 +67,7 @@ def _setting_option(name: str) -> Callable[[Command], Command]:
         return click.option(f"--{flag}/--no-{flag}", name, default=None, help=text)
     several, choices = isinstance(default, tuple), schema.choices(name)
     text += f" One of: {', '.join(choices)}." * bool(choices) + " Repeatable." * several
-    text += f" [default: {default}]" * (default not in ("", ()))
+    text += f" [default: {', '.join(default) if several else default}]" * (default not in ("", ()))
     metavar = "N" if isinstance(default, int | float) else "SRC" if name == "stream" else "NAME"
     return click.option(f"--{flag}", name, multiple=several, metavar=metavar, help=text)
 

@@ -47,7 +47,7 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
     ] = "auto"
     minutes: Annotated[float, about("The whole round's budget; 0 is no budget.", ge=0, le=10_080)] = 0
     epochs: Annotated[int, about("Passes over the pool; 0 lets the round choose.", ge=0)] = 0
-    strategy: Annotated[tuple[str, ...], about("Strategies against forgetting.")] = ()
+    strategy: Annotated[tuple[str, ...], about("Strategies against forgetting.")] = ("der",)
     strategy_weight: Annotated[float, about("Multiplies each strategy's own weight.", ge=0)] = 1
     replay: Annotated[str, about("Which images the replay buffer keeps.")] = "mixed"
     replay_size: Annotated[int, about("Images in the replay buffer, over all scenes.", ge=3, le=20_000)] = 2000
