@@ -43,6 +43,7 @@ class _LazyGroup(click.Group):
         except (OSError, sqlite3.Error) as error:
             raise click.ClickException(f"{error}; check the path, its permissions and the free disk space.") from None
         except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
             sys.exit(130)
 
 

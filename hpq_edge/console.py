@@ -41,7 +41,7 @@ def live_line(log_seconds: float) -> Iterator[Callable[[str], None]]:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Progress]:
-    with live_line(log_seconds=5) as show:
+    with live_line(log_seconds=3) as show:
 
         def progress(stage: str, done: float) -> None:
             filled = math.floor(done * BAR_WIDTH)

@@ -30,8 +30,8 @@ class Picture(NamedTuple):
     time: float | None  # of capture, where EXIF gives it
 
 
-def read_image(source: Path | bytes, size: int) -> Picture:
-    name = str(source) if isinstance(source, Path) else "The upload"
+def read_image(source: Path | bytes, size: int, name: str = "A stored image") -> Picture:
+    name = str(source) if isinstance(source, Path) else name
     try:
         with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=_OPENERS) as image:
             if image.width * image.height > MAX_PIXELS:

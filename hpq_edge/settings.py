@@ -157,6 +157,8 @@ def _checked(name: str, value: Any) -> Any:
     field = FIELDS[name]
     if isinstance(field.default, tuple) and isinstance(value, str):
         value = [value]
+    if choices(name) and isinstance(value, str | list):
+        value = value.lower() if isinstance(value, str) else [str(part).lower() for part in value]
     if "\ufffd" in str(value):
         raise UserError(f"The setting {name!r} has a character that is not UTF-8; save the file as UTF-8.")
     try:

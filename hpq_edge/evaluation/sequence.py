@@ -4,6 +4,7 @@ Each step leaves its folder and then its `scores.json`, so a run that was interr
 """
 
 import json
+import logging
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from hpq_edge.learn.hardware import training_device
 from hpq_edge.settings import Settings
 
 RunJob = Callable[[RoundFolder, Progress], Outcome]
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -47,6 +49,8 @@ class Sequence:
     def run(self, name: str, changes: dict[str, Any], pools: list[np.ndarray]) -> dict[str, Any]:
         """One round on each pool. With fewer pools than tasks, every task is scored once, at the end."""
         result = self.folder / f"{name}.json"
+        if result.exists() or (self.folder / name).exists():
+            log.info("Going on from the work on %s that %s holds.", name, self.folder)
         if not result.exists():
             settings, live = Settings(self.settings.chosen, **changes), self.first_generation()
             replay: list[Sample] = []
@@ -113,6 +117,7 @@ class Sequence:
             "map": scores.mean_average_precision(ranked, labels, stored_labels),
             "probe": scores.linear_probe(test.features, labels, train.features, stored_labels),
             **{f"code_{name}": value for name, value in scores.summarise(code_matrix).items()},
+            "precision": bundle.read_manifest(generation).precision,
             "matrix": matrix,
             "code_matrix": code_matrix,
             "rounds": [step["round"] for step in steps if "round" in step],

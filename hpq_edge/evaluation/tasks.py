@@ -83,6 +83,8 @@ def read_dataset(folder: Path, size: int, progress: Progress) -> Dataset:
 def split_into_tasks(data: Dataset, split: Split, count: int, seed: int) -> list[Task]:
     """The seed chooses which classes or images make each task, and the order of the domains."""
     rng = np.random.default_rng(seed)
+    if split == "domain" and len(data.domains) < 2:
+        raise UserError("A split by domain needs DIR/DOMAIN/{train,test}/CLASS/; use --split class or data.")
     if split == "data":
         trains, tests = (np.array_split(rng.permutation(len(part.paths)), count) for part in (data.train, data.test))
     else:

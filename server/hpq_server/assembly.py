@@ -43,9 +43,7 @@ def run_daemon(call: Invocation, once: bool) -> None:
             with serving(models, listener, settings.daemon.token), live_line(log_seconds=30) as show:
                 daemon.run(_status_line(daemon, show))
     status = read_status(state)
-    summary = (
-        "Stopped with {frames:,} frames stored, {scenes} scenes, {rounds} rounds and generation {generation} live."
-    )
+    summary = "Stopped. Frames: {frames:,}; scenes: {scenes}; rounds: {rounds}; live generation: {generation}."
     call.emit(status, summary.format(**status))
 
 

@@ -18,7 +18,6 @@ from hpq_device.state.events import events_after
 from hpq_device.state.generations import listing
 from hpq_device.state.status import read_status
 from hpq_edge.errors import NotFoundError, UserError
-from hpq_edge.images import read_image
 from hpq_server.wire import parameters, reply, uploaded_images
 
 EVENT_POLL_SECONDS = 0.25
@@ -68,7 +67,7 @@ class Routes:
 
         def work() -> dict[str, Any]:
             encoder = self.models.encoder(query.generation)
-            codes = encoder.encode([read_image(file, encoder.size).pixels for file in files]).code.tolist()
+            codes = encoder.encode([file.pixels(encoder.size) for file in files]).code.tolist()
             return {"generation": encoder.generation, "code": codes[0] if len(codes) == 1 else codes}
 
         return reply(request, await run_in_threadpool(work))
@@ -84,7 +83,7 @@ class Routes:
 
         def work() -> dict[str, Any]:
             size = self.models.encoder().size
-            hits = [self.archive.by_image(read_image(file, size).pixels, query.k, filters) for file in files]
+            hits = [self.archive.by_image(file.pixels(size), query.k, filters) for file in files]
             return {"hits": hits[0] if len(hits) == 1 else hits}
 
         return reply(request, await run_in_threadpool(work))

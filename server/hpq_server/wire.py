@@ -1,15 +1,17 @@
 """What goes over HTTP: checked parameters and bounded bodies in, JSON or msgpack out."""
 
 from collections.abc import AsyncGenerator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 from starlette.responses import Response
 
 from hpq_edge.errors import TooLargeError, UserError
+from hpq_edge.images import read_image
 
 MAX_BODY_BYTES = 64_000_000
 MAX_FILES = 256
@@ -31,18 +33,29 @@ def parameters(request: Request, schema: type[Parameters]) -> Parameters:
         raise UserError(f"A parameter is wrong ({error}); this route takes {known}.") from error
 
 
-async def uploaded_images(request: Request) -> list[bytes]:
+class Upload(NamedTuple):
+    name: str
+    content: bytes
+
+    def pixels(self, size: int) -> np.ndarray:
+        return read_image(self.content, size, self.name).pixels
+
+
+async def uploaded_images(request: Request) -> list[Upload]:
     """The body, or each file of a multipart form."""
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         try:
             form = await MultiPartParser(request.headers, _bounded(request), max_files=MAX_FILES).parse()
         except (MultiPartException, ValueError) as error:
             raise UserError(f"The form cannot be read ({error}); send up to {MAX_FILES} files with curl -F.") from error
-        images = [await part.read() for _, part in form.multi_items() if isinstance(part, UploadFile)]
+        files = [part for _, part in form.multi_items() if isinstance(part, UploadFile)]
+        images = [Upload(f"The file {file.filename}", await file.read()) for file in files]
         await form.close()
     else:
-        images = [b"".join([chunk async for chunk in _bounded(request)])]
-    if not any(images):
+        images = [
+            Upload("The body (with curl, use --data-binary)", b"".join([chunk async for chunk in _bounded(request)]))
+        ]
+    if not any(image.content for image in images):
         raise UserError("The request holds no image; send one with curl --data-binary @photo.jpg.")
     return images
 

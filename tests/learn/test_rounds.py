@@ -7,11 +7,13 @@ from hpq_edge import bundle
 from hpq_edge.encoder import Encoder
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import Sample
-from hpq_edge.learn import gate
+from hpq_edge.learn import gate, teacher
 from hpq_edge.learn.augment import Augment, as_input
+from hpq_edge.learn.backbone import Backbone
 from hpq_edge.learn.positives import find_positives
+from hpq_edge.learn.quick_layers import quick_layers
 from hpq_edge.retrieval import directions
-from hpq_edge.settings import Settings
+from hpq_edge.settings import ModelSettings, Settings
 from tests.support import pictures, run_round, samples
 
 
@@ -122,3 +124,35 @@ def test_the_mildest_augmentation_only_flips_and_reframes():
     images = torch.tensor([200, 40, 90], dtype=torch.uint8).expand(8, 16, 16, 3)
     torch.testing.assert_close(Augment(1, 0, images.device)(images), as_input(images), atol=1e-4, rtol=0)
     assert Augment(1, 0.4, images.device)(images).mean((1, 2, 3)).std() > 0.01
+
+
+@pytest.mark.parametrize("name", ["mobilenetv4_conv_small", "test_resnet"])
+def test_quick_layers_change_neither_outputs_nor_gradients(name):
+    torch.manual_seed(0)
+    backbone, images = Backbone(name, "random", 32), torch.rand(8, 3, 32, 32)
+    backbone.train()(images)  # gives the batch norms statistics to fold
+    backbone.eval()
+
+    def outputs_and_gradients():
+        features = backbone(images)
+        gradients = torch.autograd.grad(features.square().sum(), list(backbone.parameters()))
+        return features, torch.cat([gradient.flatten() for gradient in gradients])
+
+    plain = outputs_and_gradients()
+    with quick_layers(backbone):
+        quick = outputs_and_gradients()
+    assert all((ours - theirs).norm() < 1e-3 * theirs.norm() for ours, theirs in zip(quick, plain, strict=True))
+
+
+def test_a_round_goes_on_without_a_default_teacher_that_cannot_be_had(small_first, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(teacher, "DEFAULT", "no_such_model")
+    outcome, _ = run_round(tmp_path, small_first, samples(40), scope="backbone", epochs=2, teacher="auto")
+    assert outcome.measures["backbone_steps"] == 2
+    assert "trains without one" in caplog.text
+
+
+def test_a_named_teacher_takes_part(small_first, tmp_path):
+    chosen = {"scope": "backbone", "epochs": 2, "gate": False}
+    _, alone = run_round(tmp_path / "alone", small_first, samples(40), **chosen)
+    _, taught = run_round(tmp_path / "taught", small_first, samples(40), teacher=ModelSettings().backbone, **chosen)
+    assert changed(alone, taught, "backbone.")

@@ -70,8 +70,8 @@ def evaluate(
             data, protocol, settings, chosen_seeds, beside, out / "work", run_job, progress
         ):
             records.append(record)
-            figures = "  ".join(f"{key} {record[key]:.2f}" for key in benchmark.FIGURES[:5] if key in record)
-            call.emit(record, f"seed {record['seed']}  {record['name']:<9} {figures}")
+            figures = "  ".join(f"{key} {record[key]:.2f}" for key in benchmark.FIGURES if key in record)
+            call.emit(record, f"seed {record['seed']}  {record['name']:<9} {figures}  {record.get('precision', '')}")
 
     means = benchmark.summary(records)
     others = {name: figures for name, figures in means.items() if name != "method"}

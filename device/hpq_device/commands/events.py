@@ -10,5 +10,8 @@ from hpq_edge.options import Invocation, local_time, shared_options
 @shared_options()
 def events(call: Invocation, after: int) -> None:
     """List shifts, returns, rounds and changes of generation, in the order in which they were noticed."""
-    for event in events_after(State(call.state).db, after):
+    found = events_after(State(call.state).db, after)
+    if not found:
+        click.echo("No events yet.", err=True)
+    for event in found:
         call.emit(event, f"{event['id']:>5}  {local_time(event['time'])}  {describe(event)}")

@@ -1,8 +1,17 @@
-import math
+import contextlib
+from datetime import datetime
 
 import click
 
 from hpq_edge.options import Invocation, local_time, shared_options
+
+
+def _time(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        return float(text)
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(text).timestamp()
+    raise click.BadParameter("give Unix seconds, or a local time such as '2026-05-01 14:30'.")
 
 
 @click.command()
@@ -10,8 +19,8 @@ from hpq_edge.options import Invocation, local_time, shared_options
 @click.option("-k", type=int, default=10, show_default=True, help="Moments for each query.")
 @click.option("--stream", "stream_name", metavar="NAME", help="Only this stream's moments.")
 @click.option("--scene", type=click.IntRange(0, 2**62), metavar="N", help="Only this scene's.")
-@click.option("--since", type=float, default=-math.inf, metavar="SECONDS", help="Only from this Unix time on.")
-@click.option("--until", type=float, default=math.inf, metavar="SECONDS", help="Only up to this Unix time.")
+@click.option("--since", type=_time, default="-inf", metavar="TIME", help="Unix seconds, or as in '2026-05-01 14:30'.")
+@click.option("--until", type=_time, default="inf", metavar="TIME", help="Likewise.")
 @shared_options()
 def search(
     call: Invocation,
@@ -33,6 +42,9 @@ def search(
     state, sources = State(call.state), finite_sources(files)
     if generations.live(state.db) is None:
         raise UserError(f"{state.path} holds nothing to search; run `hpq-edge daemon` first, or check --state.")
+    names = [row[0] for row in state.db.execute("SELECT name FROM streams WHERE frames")]
+    if stream_name and stream_name not in names:
+        click.echo(f"No stream is called {stream_name!r}; this state has {', '.join(names) or 'none'}.", err=True)
     models = Models(state)
     searcher, filters = Searcher(models), Filters(stream_name, scene, since, until)
     for frame in counted_frames(sources, models.encoder().size):

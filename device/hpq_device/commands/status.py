@@ -12,7 +12,7 @@ def status(call: Invocation) -> None:
     state = State(call.state)
     now = read_status(state)
     lines = {
-        "state": f"{state.path} ({now['bytes'] / 1e6:.1f} MB)",
+        "state": f"{state.path} ({now['bytes'] / 1e6:.1f} MB)" if now["bytes"] else f"nothing at {state.path} yet",
         "daemon": f"running at {now['url']} on {now['provider']}" if now["url"] else "not running",
         "frames": f"{now['frames']:,} stored, {now['dropped']:,} dropped",
         "generation": "none yet" if now["generation"] is None else now["generation"],

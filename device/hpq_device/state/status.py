@@ -30,5 +30,6 @@ def read_status(state: State) -> dict[str, Any]:
         "streams": [
             {**row, "condition": conditions.get(row["name"], "closed")}
             for row in map(dict, db.execute("SELECT name, source, frames FROM streams"))
+            if row["frames"] or row["name"] in conditions
         ],
     }

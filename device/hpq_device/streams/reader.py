@@ -91,7 +91,7 @@ class StreamReader(threading.Thread):
         path = Path(self.source.location)
         mark = fingerprint(path, path.stat())
         if stored := self.stored(mark):
-            log.info("%d frames of %s are stored already; going on from there.", stored, self.source.shown)
+            log.info("%d frames of %s are stored already, and are not read again.", stored, self.source.shown)
         self._read_file(path, mark)
 
     def _read_file(self, path: Path, mark: bytes) -> None:
@@ -113,6 +113,8 @@ class StreamReader(threading.Thread):
                 except (UserError, OSError) as error:
                     log.warning("Skipped: %s", error)
             if self.reading.once:
+                if not present:
+                    log.warning("The folder %s holds no image or video.", self.source.shown)
                 return
             # A large folder is looked at less often, so that watching it stays under 2% of a core.
             pause = max(1.0, 50 * (time.thread_time() - looking)) if present == handled else 1.0

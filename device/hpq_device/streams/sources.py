@@ -41,7 +41,7 @@ def parse_source(text: str) -> Source:
             raise UserError(f"There is no camera at {path}; plug one in, or try --stream demo.")
         return Source("camera", str(path), str(path), text if number else path.name)
     if not text or not path.exists():
-        raise UserError(f"{text!r} does not exist; give a file, a folder, camera0, an rtsp:// or http:// URL, or demo.")
+        raise UserError(f"{text!r} does not exist; check the path, or see --help for what can be read.")
     path = Path(os.path.normpath(path))
     if path.is_dir():
         return Source("folder", str(path), printable(path), printable(path.name) or "root")
