@@ -31,7 +31,7 @@ def _matrix(axes: Axes, matrices: list[list[list[float]]]) -> None:
     axes.locator_params(integer=True)
     if len(square) <= 12:
         for after, on in zip(*np.tril_indices(len(square)), strict=True):
-            axes.text(on + 1, after + 1, f"{square[after, on]:.0f}", ha="center", va="center")
+            axes.text(int(on) + 1, int(after) + 1, f"{square[after, on]:.0f}", ha="center", va="center")
 
 
 def _curves(axes: Axes, records: list[dict[str, Any]], key: str) -> None:

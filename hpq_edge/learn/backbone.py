@@ -36,6 +36,12 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.network((images - self.mean) / self.deviation)
 
+    @torch.no_grad()
+    def move_back(self, earlier: "Backbone", share: float) -> None:
+        for own, old in zip(self.state_dict().values(), earlier.state_dict().values(), strict=True):
+            if own.is_floating_point():
+                own.lerp_(old, share)
+
     def freeze(self, stages: int) -> None:
         """Takes the gradients off everything up to the end of that many stages."""
         self.requires_grad_(True)

@@ -3,6 +3,7 @@
 The daemon, `train` and `evaluate` all call `run_round`.
 """
 
+import copy
 import functools
 import hashlib
 import math
@@ -34,12 +35,14 @@ from hpq_edge.learn.views import FeatureViews, ImageViews, Views
 from hpq_edge.retrieval import directions
 
 HEAD_BATCH = 256
+MIN_HEAD_STEPS = 400
 BACKBONE_BATCH = 64
 BACKBONE_EPOCHS = 10
 MIN_BACKBONE_STEPS = 600
 MAX_EPOCHS = 150  # however long the budget: a small pool would only be memorised
+TRUSTED_POOL = 4000
 AUGMENTED_VIEWS = 4
-MAX_QUERIES = 256
+MIN_QUERIES, MAX_QUERIES = 32, 256
 
 
 def run_round(folder: RoundFolder, ship: Ship, progress: Progress) -> Outcome:
@@ -135,7 +138,7 @@ class _Round:
     def _split(self, fresh: np.ndarray) -> None:
         """Holds a tenth of the samples out as the gate's queries, unless there are too few to spare."""
         order = self.rng.permutation(len(fresh))
-        spare = self.settings.gate and fresh.sum() >= 100
+        spare = self.settings.gate and fresh.sum() >= 10 * MIN_QUERIES
         self.queries = order[: min(MAX_QUERIES, len(order) // 10 if spare else len(order))]
         trains = np.ones(len(fresh), bool)
         trains[self.queries] = not spare
@@ -175,12 +178,16 @@ class _Round:
             steps = min(steps, max(MIN_BACKBONE_STEPS, steps_for(BACKBONE_EPOCHS, lesson)))
         seconds = self._seconds_left() - min(self._seconds_left() / 2, 4 * self.reader.seconds_a_pass + 12)
         report = functools.partial(self.progress, "training the backbone")
+        before = copy.deepcopy(self.model.backbone)
         self.measures["backbone_steps"] = train(lesson, helpers, steps, seconds, report)
+        if self.model.settings.weights != "random":
+            # What a small pool teaches is mostly true of that pool alone, so the backbone moves only part of the way.
+            self.model.backbone.move_back(before, 1 - min(1, math.sqrt(len(self.pool) / TRUSTED_POOL)))
 
     def _train_head(self, views: Views, main: bool, seconds: float) -> None:
         """Strategies and `epochs` apply to the round's main training, not to the head's fitting around it."""
         lesson = self._lesson(views, HEAD_BATCH)
-        steps = min(self.settings.head_steps, steps_for(MAX_EPOCHS, lesson))
+        steps = min(self.settings.head_steps, max(MIN_HEAD_STEPS, steps_for(MAX_EPOCHS, lesson)))
         if main and self.settings.epochs:
             steps = steps_for(self.settings.epochs, lesson)
         strategies = self._start_strategies(lesson) if main else []

@@ -15,7 +15,7 @@ from hpq_edge.learn.hardware import has_bfloat16, in_batches
 from hpq_edge.learn.lesson import Lesson
 from hpq_edge.learn.model import Embedding
 from hpq_edge.learn.strategies.base import Strategy
-from hpq_edge.learn.views import Batch
+from hpq_edge.learn.views import Batch, draw
 from hpq_edge.retrieval import directions
 
 DEFAULT = "vit_small_patch14_dinov2.lvd142m"
@@ -59,10 +59,24 @@ class FollowTeacher(Strategy):
         fitted = torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ targets)
         self.map = nn.Parameter((fitted / fitted.std()).contiguous())
 
+    def prepare(self) -> None:
+        lesson, replayed = self.lesson, round(self.lesson.batch_size * self.lesson.settings.replay_ratio)
+        with torch.no_grad():
+            mixes = [torch.cat([draw(lesson.pool, lesson.batch_size), draw(lesson.replay, replayed)]) for _ in range(4)]
+            seen = [lesson.embed(lesson.model, lesson.views.random(samples)).learned for samples in mixes]
+        self.likeness = torch.stack([_mean_cosine(features) for features in seen]).mean()
+
     def parameters(self) -> list[nn.Parameter]:
         return [self.map]
 
     def penalty(self, batch: Batch, a: Embedding, b: Embedding) -> Tensor:
         features, targets = torch.cat([a.learned, b.learned]), self.targets[torch.cat([batch.samples, batch.partners])]
         guess = (F.layer_norm(features, self.centre.shape) - self.centre) @ self.map
-        return self.weight * (1 - F.cosine_similarity(guess, targets)).mean()
+        # Every other loss centres the features, so their common offset would grow from round to round
+        # until all pictures looked alike to the shift detector.
+        drift = (_mean_cosine(a.learned) - self.likeness).abs()
+        return self.weight * ((1 - F.cosine_similarity(guess, targets)).mean() + drift)
+
+
+def _mean_cosine(features: Tensor) -> Tensor:
+    return F.normalize(features, dim=1).mean(0).square().sum()

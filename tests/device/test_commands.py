@@ -38,7 +38,7 @@ def test_train_pin_and_export_go_through_a_running_daemon(state, tmp_path):
         def serving():
             return {run["generation"] for run in server.get("/v1/codes/latest").json()["codes"]}
 
-        [result] = cli("train", photos, "--state", state, "--scope", "head", "--set", "head_steps=100")
+        [result] = cli("train", photos, "--state", state, "--scope", "head")
         assert (result["accepted"], result["generation"]) == (True, 1)
         wait_for(lambda: serving() == {1})
         assert min(server.get("/v1/status").json()["replay"].values()) == 40

@@ -8,7 +8,7 @@ from hpq_device.streams import demo
 from hpq_edge.images import to_jpeg
 from tests.support import cli, pictures, refusal, running_daemon, wait_for, write_folder, write_video
 
-QUICK = ("--port", 0, "--scope", "head", "--set", "head_steps=150")
+QUICK = ("--port", 0, "--scope", "head")
 
 
 def test_the_whole_loop_on_a_video_and_a_restart(state, tmp_path):

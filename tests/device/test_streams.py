@@ -37,7 +37,9 @@ def test_the_decoders_scaling_is_close_to_the_reference(tmp_path):
     frames = list(file_frames(write_video(tmp_path / "clip.mp4", originals), 128))
     assert [frame.position for frame in frames] == list(range(20))
     assert frames[15].time - frames[0].time == pytest.approx(1, abs=1e-3)
-    assert np.abs(frames[7].pixels.astype(int) - scale(originals[7], 128)).mean() < 3
+    errors = frames[7].pixels.astype(int) - scale(originals[7], 128)
+    assert np.abs(errors @ [0.299, 0.587, 0.114]).mean() < 2.5
+    assert np.abs(errors).mean() < 5  # colour stays at the video's half resolution
 
 
 @pytest.mark.parametrize("name", ["notes.mp4", "notes.txt", "notes"])
