@@ -15,6 +15,8 @@ from hpq_edge.job import MIN_SAMPLES
 from hpq_edge.settings import Settings
 
 QUIET_SCENE_SECONDS = 60.0  # after this, a scene that was never learned gets a round with what little it has
+REPEAT_SECONDS = 60.0
+MAX_REPEAT_SECONDS = 24 * 3600.0
 FIRST_RETRY_SECONDS = 30.0
 MAX_RETRY_SECONDS = 6 * 3600.0
 
@@ -27,7 +29,7 @@ class RoundScheduler:
         self._running: Future[None] | None = None
         self._started = self._rested = 0.0
         self._quiet_since = math.inf
-        self._failures = self._newest_sample = 0
+        self._failures = self._repeats = self._newest_sample = 0
         self._had_last_call = False
 
     def step(self, last_call: bool) -> bool:
@@ -62,10 +64,12 @@ class RoundScheduler:
             return not self._had_last_call
         if now < self._rested:
             return False
-        return waiting >= min(self.settings.daemon.round_samples, self.settings.daemon.pool_size) or (
-            now - self._quiet_since > QUIET_SCENE_SECONDS
-            and samples.most_waiting_in_unlearned_scene(self.db, tried) >= MIN_SAMPLES
-        )
+        enough = waiting >= min(self.settings.daemon.round_samples, self.settings.daemon.pool_size)
+        if samples.most_waiting_in_unlearned_scene(self.db, tried) >= MIN_SAMPLES:
+            self._repeats = 0
+            return enough or now - self._quiet_since > QUIET_SCENE_SECONDS
+        # A busy scene never runs out of new pictures, but each further round on it teaches less.
+        return enough and now - self._quiet_since > min(_doubled(REPEAT_SECONDS, self._repeats), MAX_REPEAT_SECONDS)
 
     def _run(self) -> None:
         material = samples.read(self.state.db, pool=True)
@@ -81,12 +85,16 @@ class RoundScheduler:
             running.result()
         except (UserError, OSError) as error:
             events.record(self.db, "round_failed", reason=str(error))
-            rest = max(rest, min(FIRST_RETRY_SECONDS * 2 ** min(self._failures, 20), MAX_RETRY_SECONDS))
+            rest = max(rest, min(_doubled(FIRST_RETRY_SECONDS, self._failures), MAX_RETRY_SECONDS))
             self._failures += 1
         else:
             set_fact(self.db, "tried_through", self._newest_sample)
             jobs.store(self.state, self.db)
-            self._failures = 0
+            self._failures, self._repeats = 0, self._repeats + 1
         self.state.round_lock.release()
         self._running, self.progress, self._quiet_since = None, None, math.inf
         self._rested = time.monotonic() + rest
+
+
+def _doubled(seconds: float, times: int) -> float:
+    return seconds * 2 ** min(times, 30)

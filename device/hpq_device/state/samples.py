@@ -19,10 +19,10 @@ def waiting_after(db: Connection, sample: int) -> int:
 
 
 def most_waiting_in_unlearned_scene(db: Connection, after: int) -> int:
-    query = f"""SELECT count(*) AS waiting FROM samples WHERE role = 'pool' AND id > ?
-        AND scene NOT IN (SELECT scene FROM samples WHERE {_IN_REPLAY}) GROUP BY scene ORDER BY waiting DESC"""
-    row = db.execute(query, (after,)).fetchone()
-    return row[0] if row else 0
+    query = """SELECT coalesce(max(waiting), 0) FROM (
+        SELECT scene, count(*) AS waiting FROM samples WHERE role = 'pool' AND id > ? GROUP BY scene
+    ) AS pools WHERE NOT EXISTS (SELECT 1 FROM samples WHERE scene = pools.scene AND role != 'pool')"""
+    return db.execute(query, (after,)).fetchone()[0]
 
 
 def read(db: Connection, *, pool: bool) -> Iterator[Sample]:
