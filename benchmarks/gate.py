@@ -23,7 +23,7 @@ from hpq_edge.learn.quantizers.base import Quantizer
 from hpq_edge.settings import Settings
 from hpq_export.jobs import run_job
 
-BACKBONE = {"scope": "backbone", "epochs": 4, "head_steps": 300}
+BACKBONE = {"scope": "backbone", "epochs": 4, "head_steps": 600}
 CARELESS = {**BACKBONE, "size": 96, "frozen_stages": 0, "train_norms": True, "backbone_rate": 5e-4, "head_steps": 0}
 ROUNDS = {
     "head": {"scope": "head", "head_steps": 300, "seed": 1},

@@ -68,7 +68,9 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
     ] = "adamw"
     head_rate: Annotated[float, about("The head's learning rate.", gt=0)] = 1e-3
     backbone_rate: Annotated[float, about("The backbone's learning rate.", gt=0)] = 2e-4
-    head_steps: Annotated[int, about("The most steps on cached features, in either scope.", ge=0)] = 800
+    head_steps: Annotated[
+        int, about("The most steps on cached features; a backbone round takes half first and half last.", ge=0)
+    ] = 1600
     batch: Annotated[int, about("Pool samples in a step; 0 lets the round choose.", ge=0, le=8192)] = 0
     frozen_stages: Annotated[int, about("Backbone stages left as they are, the stem being the first.", ge=0)] = 3
     train_norms: Annotated[bool, about("Let the backbone's batch norms follow the pool.")] = False

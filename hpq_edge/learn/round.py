@@ -187,7 +187,7 @@ class _Round:
     def _train_head(self, views: Views, main: bool, seconds: float) -> None:
         """Strategies and `epochs` apply to the round's main training, not to the head's fitting around it."""
         lesson = self._lesson(views, HEAD_BATCH)
-        steps = min(self.settings.head_steps, max(MIN_HEAD_STEPS, steps_for(MAX_EPOCHS, lesson)))
+        steps = min(self.settings.head_steps // (1 if main else 2), max(MIN_HEAD_STEPS, steps_for(MAX_EPOCHS, lesson)))
         if main and self.settings.epochs:
             steps = steps_for(self.settings.epochs, lesson)
         strategies = self._start_strategies(lesson) if main else []
