@@ -39,7 +39,7 @@ def measure(name, images, train_options, work):
         return scores.mean_average_precision(scores.nearest(distances, len(labels[0]), depth)[1], *labels)
 
     test, train = encoded()
-    rankings = faiss_rankings(test.features, train.features, 24, depth, train.features)
+    rankings = faiss_rankings(test.features, train.features, 24, depth)
     peer = max(scores.mean_average_precision(ranked, *labels) for ranked in rankings.values())
     space = directions(np.vstack([test.features, train.features]))
     frozen = mean_ap(scores.by_cosine(space[: len(labels[0])], space[len(labels[0]) :]))

@@ -17,7 +17,18 @@ from hpq_edge import settings as schema
 from hpq_edge.errors import UserError
 from hpq_edge.settings import Settings
 
-LEARNING = ("scope", "minutes", "teacher", "objective", "strategy", "quantizer", "replay", "codebooks", "codewords")
+LEARNING = (
+    "scope",
+    "minutes",
+    "teacher",
+    "objective",
+    "strategy",
+    "quantizer",
+    "replay",
+    "codebooks",
+    "codewords",
+    "epochs",
+)
 Command = Callable[..., None]
 
 

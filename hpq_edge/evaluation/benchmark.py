@@ -79,7 +79,7 @@ def _faiss(sequence: Sequence) -> dict[str, Any]:
     train, test = sequence.look(sequence.first_generation())
     model, labels = sequence.settings.model(), (sequence.data.test.labels, sequence.data.train.labels)
     bits = math.ceil(model.codebooks * math.log2(model.codewords))
-    rankings = faiss_rankings(test.features, train.features, bits, sequence.depth, train.features)
+    rankings = faiss_rankings(test.features, train.features, bits, sequence.depth)
     maps = {recipe: scores.mean_average_precision(ranked, *labels) for recipe, ranked in rankings.items()}
     return {"map": max(maps.values()), "indexes": maps} if maps else {}
 

@@ -35,7 +35,7 @@ MOST_TASKS_BY_DEFAULT = 10
     metavar="DIR",
     help="[default: evaluation/ in the state folder]",
 )
-@shared_options(*LEARNING, "epochs")
+@shared_options(*LEARNING)
 def evaluate(
     call: Invocation,
     folder: Path,

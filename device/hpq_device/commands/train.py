@@ -2,13 +2,14 @@ import itertools
 import time
 
 import click
+import msgspec
 
 from hpq_edge.options import LEARNING, Invocation, shared_options
 
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
-@shared_options(*LEARNING, "epochs")
+@shared_options(*LEARNING)
 def train(call: Invocation, sources: tuple[str, ...]) -> None:
     """Run one round on these images, videos or folders, with the replay buffer mixed in.
 
@@ -36,5 +37,5 @@ def train(call: Invocation, sources: tuple[str, ...]) -> None:
     live = generations.live(state.db)
     verdict = "Accepted as generation {}" if result.accepted else "Refused, so generation {} stays live"
     pinned = f" Generation {live} is pinned, and stays live." * (live != result.generation)
-    record = {name: getattr(result, name) for name in result.__struct_fields__}
+    record = msgspec.structs.asdict(result)
     call.emit(record, f"{verdict.format(result.generation)}: {result.reason}.{pinned}")

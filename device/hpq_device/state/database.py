@@ -38,6 +38,5 @@ def set_fact(db: Connection, name: str, value: Any) -> None:
     db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
 
 
-def add_to_fact(db: Connection, name: str, amount: int) -> int:
-    set_fact(db, name, total := fact(db, name, 0) + amount)
-    return total
+def add_to_fact(db: Connection, name: str, amount: int) -> None:
+    set_fact(db, name, fact(db, name, 0) + amount)

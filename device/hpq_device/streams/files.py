@@ -26,6 +26,8 @@ def fingerprint(path: Path, status: os.stat_result) -> bytes:
 
 def file_frames(path: Path, size: int, skip: int = 0) -> Iterator[Frame]:
     """The content decides between image and video, whatever the name says."""
+    if skip and path.suffix.lower() in IMAGE_SUFFIXES:
+        return  # or a restart would decode a whole stored folder for nothing
     shown = printable(path)
     try:
         picture = read_image(path, size)
