@@ -19,6 +19,7 @@ from hpq_edge.evaluation import scores
 from hpq_edge.evaluation.tasks import Dataset, Task
 from hpq_edge.files import write_whole
 from hpq_edge.job import Job, Outcome, Progress, RoundFolder, Sample
+from hpq_edge.learn.budget import Budget
 from hpq_edge.learn.features import FeatureReader
 from hpq_edge.learn.gate import Seen
 from hpq_edge.learn.hardware import training_device
@@ -85,8 +86,9 @@ class Sequence:
             # After a head round the features are what they were, and only the tables are new.
             known = self._last[1] if self._last and self._last[0].backbone_sha256 == manifest.backbone_sha256 else None
             device, seen = training_device(self.settings.training), []
+            unlimited = Budget(0, None, lambda _, done: self.progress("scoring", done))
             for index, part in enumerate((self.data.train, self.data.test)):
-                reader = FeatureReader(part.images, None, device, lambda _, done: self.progress("scoring", done))
+                reader = FeatureReader(part.images, None, device, unlimited)
                 seen.append(reader.through_generation(generation, known[index].features if known else None))
             self._last = manifest, (seen[0], seen[1])
         return self._last[1]

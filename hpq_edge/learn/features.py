@@ -11,8 +11,8 @@ from torch import Tensor
 from hpq_edge import bundle
 from hpq_edge.encoder import Encoder
 from hpq_edge.images import scale
-from hpq_edge.job import Progress
 from hpq_edge.learn.augment import Augment, as_input, as_pixels
+from hpq_edge.learn.budget import Budget
 from hpq_edge.learn.gate import Seen
 from hpq_edge.learn.hardware import in_batches
 from hpq_edge.learn.model import Model
@@ -25,19 +25,19 @@ CHUNK = 128
 class FeatureReader:
     """Reads through the graph that ships. On CUDA, torch stands in for a float graph, to which export holds it."""
 
-    def __init__(self, images: np.ndarray, augment: Augment | None, device: torch.device, progress: Progress) -> None:
-        self.images, self.augment, self.device, self.progress = images, augment, device, progress
+    def __init__(self, images: np.ndarray, augment: Augment | None, device: torch.device, budget: Budget) -> None:
+        self.images, self.augment, self.device, self.budget = images, augment, device, budget
         self.seconds_a_pass = 0.0
 
-    def through_generation(self, folder: Path, features: np.ndarray | None = None) -> Seen:
-        """Pass the `features` if its backbone's are known already."""
+    def through_generation(self, folder: Path, features: np.ndarray | None = None, **limits: float) -> Seen:
+        """Pass the `features` if its backbone's are known already. `limits` are those of `Budget.chunks`."""
         manifest = bundle.read_manifest(folder)
         if features is None and self._torch_serves(manifest.precision):
             model, size = Model.continuing(folder, manifest.model).to(self.device), manifest.model.size
-            features = self._pass(lambda part: self._by_torch(model, np.stack([scale(image, size) for image in part])))
+            features = self._pass(lambda part: self._by_torch(model, np.stack([scale(image, size) for image in part])), **limits)
         elif features is None:
             encoder = Encoder(folder, threads=torch.get_num_threads())
-            features = self._pass(lambda part: encoder.encode(part).features)
+            features = self._pass(lambda part: encoder.encode(part).features, **limits)
         head = open_session((folder / bundle.HEAD).read_bytes(), threads=torch.get_num_threads())
         parts = np.split(features, range(1024, len(features), 1024))
         return Seen(features, np.concatenate([head.run(["table"], {"features": part})[0] for part in parts]))
@@ -70,10 +70,8 @@ class FeatureReader:
 
         return in_batches(features, torch.from_numpy(images), CHUNK).cpu().numpy()
 
-    def _pass(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        started, parts = time.monotonic(), []
-        for start in range(0, len(self.images), CHUNK):
-            self.progress("extracting features", start / len(self.images))
-            parts.append(function(self.images[start : start + CHUNK]))
+    def _pass(self, function: Callable[[np.ndarray], np.ndarray], **limits: float) -> np.ndarray:
+        started, chunks = time.monotonic(), self.budget.chunks("extracting features", len(self.images), CHUNK, **limits)
+        features = np.concatenate([function(self.images[part]) for part in chunks])
         self.seconds_a_pass = time.monotonic() - started
-        return np.concatenate(parts)
+        return features

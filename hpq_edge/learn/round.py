@@ -7,7 +7,6 @@ import copy
 import functools
 import hashlib
 import math
-import time
 from pathlib import Path
 
 import msgspec
@@ -17,9 +16,10 @@ from torch import Tensor
 
 from hpq_edge import bundle, methods
 from hpq_edge.images import read_image
-from hpq_edge.job import Outcome, Progress, RoundFolder
+from hpq_edge.job import Outcome, Progress, RoundFolder, Sample
 from hpq_edge.learn import gate
 from hpq_edge.learn.augment import Augment
+from hpq_edge.learn.budget import Budget
 from hpq_edge.learn.features import FeatureReader
 from hpq_edge.learn.hardware import in_batches, training_device
 from hpq_edge.learn.lesson import Lesson, frozen_copy
@@ -30,7 +30,7 @@ from hpq_edge.learn.packaging import Ship
 from hpq_edge.learn.positives import find_positives
 from hpq_edge.learn.replay import choose_replay
 from hpq_edge.learn.strategies.base import Strategy
-from hpq_edge.learn.teacher import FollowTeacher, teacher_view
+from hpq_edge.learn.teacher import FollowTeacher, teacher_features
 from hpq_edge.learn.views import FeatureViews, ImageViews, Views
 from hpq_edge.retrieval import directions
 
@@ -43,6 +43,9 @@ MAX_EPOCHS = 150  # however long the budget: a small pool would only be memorise
 TRUSTED_POOL = 4000
 AUGMENTED_VIEWS = 4
 MIN_QUERIES, MAX_QUERIES = 32, 256
+# Of the time that is left. A pool that does not fit is cut down, so that training still gets most of the budget.
+READING_SHARE, TEACHER_SHARE, FEATURE_SHARE = 0.05, 0.3, 0.1
+MIN_POOL_UNDER_BUDGET = 200
 
 
 def run_round(folder: RoundFolder, ship: Ship, progress: Progress) -> Outcome:
@@ -55,23 +58,19 @@ class _Round:
     def __init__(self, folder: RoundFolder, ship: Ship, progress: Progress) -> None:
         job = folder.job()
         assert job.parent is not None
-        self.started = job.started or time.monotonic()
+        self.budget = Budget(job.training.minutes, job.started, progress)
         self.folder, self.ship, self.progress = folder, ship, progress
         self.parent, self.settings = Path(job.parent), job.training
         self.device = training_device(self.settings)
         auto = "backbone" if self.device.type == "cuda" else "head"
         self.scope = auto if self.settings.scope == "auto" else self.settings.scope
-        self.samples = list(folder.samples())
-        self.images = np.empty((len(self.samples), job.model.size, job.model.size, 3), np.uint8)
-        for index, sample in enumerate(self.samples):
-            self.images[index] = read_image(sample.image, job.model.size).pixels
-            progress("reading samples", index / len(self.samples))
 
         self.live = bundle.read_manifest(self.parent)
         seed = self.settings.seed * 100_003 + self.live.rounds
         self.rng = np.random.default_rng(seed)
         torch.manual_seed(seed)
         torch.backends.cudnn.benchmark = True
+        self._read(list(folder.samples()), job.model.size)
         self.model = Model.continuing(self.parent, job.model, keep_head=self.live.rounds > 0)
         self.model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.memories = Memories(self.parent if self.model.rounds else None, self.device)
@@ -79,18 +78,18 @@ class _Round:
         self.strategies: dict[str, Strategy] = {}
         augments = "augmentation" in self.settings.positives
         self.augment = Augment(self.settings.crop, self.settings.jitter, self.device) if augments else None
-        self.reader = FeatureReader(self.images, self.augment, self.device, progress)
+        self.reader = FeatureReader(self.images, self.augment, self.device, self.budget)
         self.measures: dict[str, float] = {}
 
     def run(self) -> Outcome:
-        fresh = np.array([not sample.replay for sample in self.samples])
-        if self.settings.gate and gate.shows_nothing(self.images[fresh]):
+        if self.settings.gate and gate.shows_nothing(self.images[self.replayed :]):
             return Outcome(accepted=False, reason="the pool shows nothing but noise or a blank picture")
-        self._split(fresh)
-        live = self.reader.through_generation(self.parent)
+        self.taught = self._ask_teacher()
+        live = self.reader.through_generation(self.parent, share=FEATURE_SHARE, fewest=self.fewest)
+        self._keep(len(live.features))
+        self._split()
         kept_backbone = same_backbone(self.live.model, self.model.settings)
         features = live.features if kept_backbone else self.reader.clean(self.model, None)
-        self.taught = self._ask_teacher()
         reference = self._find_positives(features)
         if not self.model.rounds:
             self.model.head.centre_on(self._tensor(features))
@@ -112,8 +111,8 @@ class _Round:
             self.settings = msgspec.structs.replace(self.settings, **wider)
             self._find_positives(features)
         if self.settings.head_steps or self.scope == "head":
-            views = [features, *self.reader.augmented(self.model, shipped, AUGMENTED_VIEWS, self._seconds_left() / 3)]
-            self._train_head(FeatureViews(self._tensor(np.stack(views))), self.scope == "head", self._seconds_left())
+            views = [features, *self.reader.augmented(self.model, shipped, AUGMENTED_VIEWS, self.budget.left() / 3)]
+            self._train_head(FeatureViews(self._tensor(np.stack(views))), self.scope == "head", self.budget.left())
         if not self._finite():
             return Outcome(accepted=False, reason="training diverged: the head's weights are not finite")
 
@@ -126,57 +125,77 @@ class _Round:
 
         scenes = np.array([sample.scene for sample in self.samples])
         kept = choose_replay(candidate.tables.min(2).sum(1), scenes, self.settings, self.rng)
-        for owner, strategy in self.strategies.items():
-            self.memories.put(owner, strategy.remember(self._tensor(np.array([k.index for k in kept], np.int64))))
+        self._remember(self._tensor(np.array([sample.index for sample in kept], np.int64)))
         self.model.rounds += 1
         shipped.write_generation(self.model, self.images[self.queries[:16]], self.folder.candidate)
         self.memories.save(self.folder.candidate)
-        measures["seconds"] = time.monotonic() - self.started
+        measures["seconds"] = self.budget.used()
         reason = verdict.reason if self.settings.gate else "the gate is off"
+        kept = [msgspec.structs.replace(sample, index=self.order[sample.index]) for sample in kept]
         return Outcome(accepted=True, reason=reason, measures=measures, kept=kept)
 
-    def _split(self, fresh: np.ndarray) -> None:
+    def _read(self, samples: list[Sample], size: int) -> None:
+        """The replay buffer comes first and the pool is shuffled, so a pass that runs out of time keeps a fair part."""
+        self.order = sorted(self.rng.permutation(len(samples)).tolist(), key=lambda index: not samples[index].replay)
+        self.samples = [samples[index] for index in self.order]
+        self.replayed = sum(sample.replay for sample in samples)
+        self.fewest = self.replayed + MIN_POOL_UNDER_BUDGET
+        self.images = np.empty((len(samples), size, size, 3), np.uint8)
+        for part in self.budget.chunks("reading samples", len(samples), 64, READING_SHARE, self.fewest):
+            self.images[part] = [read_image(sample.image, size).pixels for sample in self.samples[part]]
+        self.samples, self.images = self.samples[: part.stop], self.images[: part.stop]
+        digests = b"".join(hashlib.blake2b(sample.image, digest_size=8).digest() for sample in self.samples)
+        self.keys = self._tensor(np.frombuffer(digests, np.int64).copy())
+
+    def _keep(self, count: int) -> None:
+        self.samples, self.keys = self.samples[:count], self.keys[:count]
+        self.images = self.reader.images = self.images[:count]
+        self.taught = None if self.taught is None else self.taught[:count]
+        self.measures["samples"] = count
+
+    def _split(self) -> None:
         """Holds a tenth of the samples out as the gate's queries, unless there are too few to spare."""
+        fresh = np.arange(len(self.samples)) >= self.replayed
         order = self.rng.permutation(len(fresh))
         spare = self.settings.gate and fresh.sum() >= 10 * MIN_QUERIES
         self.queries = order[: min(MAX_QUERIES, len(order) // 10 if spare else len(order))]
         trains = np.ones(len(fresh), bool)
         trains[self.queries] = not spare
         self.pool, self.replay = (self._tensor(np.flatnonzero(trains & part)) for part in (fresh, ~fresh))
-        digests = b"".join(hashlib.blake2b(sample.image, digest_size=8).digest() for sample in self.samples)
-        self.keys = self._tensor(np.frombuffer(digests, np.int64).copy())
 
-    def _ask_teacher(self) -> np.ndarray | None:
+    def _ask_teacher(self) -> Tensor | None:
         teacher = self.settings.teacher
         if teacher == "none" or (teacher == "auto" and self.scope == "head"):
             return None
-        report = functools.partial(self.progress, "asking the teacher")
-        return teacher_view(teacher, torch.from_numpy(self.images), self.device, report)
+        chunks = self.budget.chunks("asking the teacher", len(self.images), 32, TEACHER_SHARE, self.fewest)
+        memory = self.memories.get(f"teacher.{teacher}")
+        features = teacher_features(teacher, torch.from_numpy(self.images), self.keys, memory, chunks)
+        self.reader.images = self.images if features is None else self.images[: len(features)]
+        return features
 
     def _find_positives(self, features: np.ndarray) -> np.ndarray:
         """Returns the directions that they were found by. The teacher is not always the better judge, so both vote."""
         space = directions(features)
         if self.taught is not None:
-            space = np.hstack([space, self.taught]) / math.sqrt(2)
+            space = np.hstack([space, directions(self.taught.cpu().numpy())]) / math.sqrt(2)
         among = torch.cat([self.pool, self.replay])
         self.positives = find_positives(self._tensor(space), self.samples, among, self.settings)
         return space
 
     def _train_backbone(self, features: Tensor) -> None:
         # A cold head's gradients would scatter the pretrained features.
-        self._train_head(FeatureViews(features[None]), False, self._seconds_left() / 20)
+        self._train_head(FeatureViews(features[None]), False, self.budget.left() / 20)
         views = ImageViews(torch.from_numpy(self.images), self.augment, self.device)
         lesson = self._lesson(views, BACKBONE_BATCH)
         helpers = self._start_strategies(lesson)
-        if self.taught is not None:
-            helpers.append(FollowTeacher(lesson, self._tensor(self.taught), features))
-        elif self.model.settings.weights != "random":
-            # The contrastive loss alone would throw away all that 24 bits do not need, so the backbone teaches itself.
-            helpers.append(FollowTeacher(lesson, self._tensor(directions(features.cpu().numpy())), features))
+        if self.taught is not None or self.model.settings.weights != "random":
+            # The contrastive loss alone throws away all that 24 bits do not need: with no teacher, it teaches itself.
+            targets = features if self.taught is None else self.taught
+            helpers.append(FollowTeacher(lesson, self._tensor(directions(targets.cpu().numpy())), features))
         steps = steps_for(self.settings.epochs or MAX_EPOCHS, lesson)
         if not (self.settings.epochs or self.settings.minutes):
             steps = min(steps, max(MIN_BACKBONE_STEPS, steps_for(BACKBONE_EPOCHS, lesson)))
-        seconds = self._seconds_left() - min(self._seconds_left() / 2, 4 * self.reader.seconds_a_pass + 12)
+        seconds = self.budget.left() - min(self.budget.left() / 2, 4 * self.reader.seconds_a_pass + 12)
         report = functools.partial(self.progress, "training the backbone")
         before = copy.deepcopy(self.model.backbone)
         self.measures["backbone_steps"] = train(lesson, helpers, steps, seconds, report)
@@ -204,6 +223,13 @@ class _Round:
             self.strategies[owner] = methods.load("strategies", name)(lesson, self.previous, self.memories.get(owner))
         return list(self.strategies.values())
 
+    def _remember(self, kept: Tensor) -> None:
+        for owner, strategy in self.strategies.items():
+            self.memories.put(owner, strategy.remember(kept))
+        if self.taught is not None and len(kept):
+            seen = {"keys": self.keys[kept], "features": self.taught[kept].half()}
+            self.memories.put(f"teacher.{self.settings.teacher}", seen)
+
     def _settle(self, features: Tensor) -> np.ndarray:
         head = self.model.head
         vectors = in_batches(lambda part: head(part).vectors, features, 1024)
@@ -213,12 +239,6 @@ class _Round:
 
     def _finite(self) -> bool:
         return all(bool(tensor.isfinite().all()) for tensor in self.model.state_dict().values())
-
-    def _seconds_left(self) -> float:
-        """Of the budget, less what the gate and the last export will need."""
-        if not self.settings.minutes:
-            return math.inf
-        return max(1.0, self.settings.minutes * 60 - 3 - (time.monotonic() - self.started))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)

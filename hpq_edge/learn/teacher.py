@@ -1,9 +1,8 @@
 """An optional larger, frozen model that looks at the samples once. It costs nothing at inference."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Iterable
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,17 +13,20 @@ from hpq_edge.learn.backbone import Backbone
 from hpq_edge.learn.hardware import has_bfloat16, in_batches
 from hpq_edge.learn.lesson import Lesson
 from hpq_edge.learn.model import Embedding
-from hpq_edge.learn.strategies.base import Strategy
+from hpq_edge.learn.strategies.base import Memory, Strategy, remembered_rows
 from hpq_edge.learn.views import Batch, draw
-from hpq_edge.retrieval import directions
 
 DEFAULT = "vit_small_patch14_dinov2.lvd142m"
 SIZE = 112  # a whole number of 14- and 16-pixel patches
 log = logging.getLogger(__name__)
 
 
-def teacher_view(name: str, images: Tensor, device: torch.device, report: Callable[[float], None]) -> np.ndarray | None:
-    """The teacher's directions for these images, or None if the default teacher's weights cannot be had."""
+def teacher_features(name: str, images: Tensor, keys: Tensor, memory: Memory, chunks: Iterable[slice]) -> Tensor | None:
+    """Of the images that `chunks` reach, or None if the default teacher's weights cannot be had.
+
+    It looks only at those that `memory` lacks.
+    """
+    device = keys.device
     try:
         teacher = Backbone(DEFAULT if name == "auto" else name, "pretrained", SIZE).to(device)
     except UserError:
@@ -34,13 +36,16 @@ def teacher_view(name: str, images: Tensor, device: torch.device, report: Callab
         return None
 
     def look(rows: Tensor) -> Tensor:
-        report(int(rows[0]) / len(images))
         inputs = F.interpolate(as_input(images[rows].to(device)), SIZE, mode="bilinear", antialias=True)
         return teacher(inputs).float()
 
+    rows = remembered_rows(memory, keys)
+    features = memory["features"][rows].float() if memory else torch.empty(len(keys), teacher.width, device=device)
     with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
-        features = in_batches(look, torch.arange(len(images)), 32)
-    return directions(features.cpu().numpy())
+        for part in chunks:
+            if len(unseen := (rows[part] < 0).nonzero()[:, 0].cpu() + part.start):
+                features[unseen] = in_batches(look, unseen, len(unseen))
+    return features[: part.stop]
 
 
 class FollowTeacher(Strategy):

@@ -28,7 +28,7 @@ def test_a_folder_is_read_in_natural_order_past_clutter_and_bad_images(tmp_path)
     for name in ("3b.jpg", "._4.jpg", "notes.txt"):
         (folder / name).write_text("not an image")
     (folder / "loop").symlink_to(folder)
-    names = [frame.source.rpartition("/")[2] for frame in source_frames(parse_source(str(folder)), 32)]
+    names = [frame.source.rpartition("/")[2] for frame in source_frames([parse_source(str(folder))], 32)]
     assert [name.lower() for name in names] == [f"{number}.jpg" for number in range(11)]
 
 

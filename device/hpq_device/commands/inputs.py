@@ -17,9 +17,9 @@ def finite_sources(texts: Iterable[str]) -> list[Source]:
     return sources
 
 
-def counted_frames(sources: list[Source], size: int) -> Iterator[Frame]:
+def counted_frames(sources: list[Source], size: int, shuffle: bool = False) -> Iterator[Frame]:
     """Every frame, with a running count on standard error."""
     with live_line(log_seconds=5) as show:
-        for count, frame in enumerate(frame for source in sources for frame in source_frames(source, size)):
+        for count, frame in enumerate(source_frames(sources, size, shuffle)):
             show(f"{count:,} frames read, now at {frame.source}")
             yield frame

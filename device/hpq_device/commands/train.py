@@ -1,10 +1,13 @@
 import itertools
+import math
 import time
 
 import click
 import msgspec
 
 from hpq_edge.options import LEARNING, Invocation, shared_options
+
+READING_SHARE = 0.1  # of --minutes
 
 
 @click.command()
@@ -26,7 +29,8 @@ def train(call: Invocation, sources: tuple[str, ...]) -> None:
     state, parsed = State(call.state), finite_sources(sources)
     foreground.ensure_first_generation(state, call.settings)
     size = call.settings.model(Models(state).manifest(generations.live(state.db)).model).size
-    fresh = gather(counted_frames(parsed, size))
+    seconds = READING_SHARE * call.settings.training.minutes * 60 or math.inf
+    fresh = gather(counted_frames(parsed, size, shuffle=True), time.monotonic() + seconds)
     waiting = time.monotonic()
     with foreground.only_job(state):
         started += time.monotonic() - waiting  # another round's time is not this one's

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import time
 from collections.abc import Iterable
 
 from hpq_device.scenes.motion import MotionFilter
@@ -11,18 +12,23 @@ from hpq_edge.images import to_jpeg
 from hpq_edge.job import MIN_SAMPLES, Sample
 
 MAX_SAMPLES = 20_000
+ENOUGH_SAMPLES = 200
 log = logging.getLogger(__name__)
 
 
-def gather(frames: Iterable[Frame]) -> list[Sample]:
+def gather(frames: Iterable[Frame], deadline: float) -> list[Sample]:
     """An even sample of the images and of the frames in which something moved, in random order.
 
     The images make one scene, and each video another. Their numbers are negative until they are stored.
+    Reading stops at the `deadline`, by `time.monotonic`.
     """
     motion, rng = MotionFilter(), random.Random(0)
     scenes: dict[str, int] = {}
     samples: list[Sample] = []
     for count, frame in enumerate(filter(motion.moved, frames)):
+        if time.monotonic() > deadline and count >= ENOUGH_SAMPLES:
+            log.info("The time for reading is used up, so the round trains on %s samples.", f"{len(samples):,}")
+            break
         scene = scenes.setdefault("" if frame.still else frame.source, -1 - len(scenes))
         place = count if count < MAX_SAMPLES else rng.randrange(count + 1)
         if count == MAX_SAMPLES:

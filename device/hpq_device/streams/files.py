@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import logging
 import os
+import random
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,26 +43,34 @@ def file_frames(path: Path, size: int, skip: int = 0) -> Iterator[Frame]:
         yield from video.frames(size, lambda position: position >= skip)
 
 
-def source_frames(source: Source, size: int) -> Iterator[Frame]:
-    """Everything in a finite source, once. A bad file in a folder is reported and skipped."""
+def source_frames(sources: list[Source], size: int, shuffle: bool = False) -> Iterator[Frame]:
+    """Everything in finite sources, once. A bad file in a folder is reported and skipped."""
+    parts: list[tuple[Source, Path | None]] = []
+    for source in sources:
+        paths = media_files(Path(source.location)) if source.kind == "folder" else [None]
+        parts += [(source, path) for path in paths]
+    if shuffle:
+        random.Random(0).shuffle(parts)
+    unread = set(sources)
+    for source, path in parts:
+        try:
+            yield from file_frames(path, size) if path else _whole(source, size)
+            unread.discard(source)
+        except UserError as error:
+            if not path:
+                raise
+            log.warning("Skipped: %s", error)
+    if unread:
+        raise UserError(f"The folder {unread.pop().shown} holds no readable image or video; choose another.")
+
+
+def _whole(source: Source, size: int) -> Iterator[Frame]:
     if source.kind == "demo":
         yield from itertools.islice(demo.demo_frames(size), demo.ONE_TOUR)
-        return
-    if source.kind == "url":
+    elif source.kind == "file":
+        yield from file_frames(Path(source.location), size)
+    else:
         with Video(source) as video:
             if video.live:
                 raise UserError(f"{source.shown} never ends; give files or folders, or use `hpq-edge daemon`.")
             yield from video.frames(size)
-        return
-    if source.kind == "file":
-        yield from file_frames(Path(source.location), size)
-        return
-    found = False
-    for path in media_files(Path(source.location)):
-        try:
-            yield from file_frames(path, size)
-            found = True
-        except UserError as error:
-            log.warning("Skipped: %s", error)
-    if not found:
-        raise UserError(f"The folder {source.shown} holds no readable image or video; choose another.")

@@ -12,6 +12,12 @@ Memory = dict[str, Tensor]
 DECAY = 0.9  # of remembered importance; without it, hundreds of rounds would freeze the model
 
 
+def remembered_rows(memory: Memory, keys: Tensor) -> Tensor:
+    """For each image's key, its row in a memory that lists its `keys`, or -1."""
+    rows = {key: row for row, key in enumerate(memory["keys"].tolist())} if memory else {}
+    return torch.tensor([rows.get(key, -1) for key in keys.tolist()], device=keys.device)
+
+
 class Strategy:
     weight = 1.0
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from hpq_edge.learn.hardware import in_batches
 from hpq_edge.learn.model import Embedding
-from hpq_edge.learn.strategies.base import Memory, Strategy
+from hpq_edge.learn.strategies.base import Memory, Strategy, remembered_rows
 from hpq_edge.learn.views import Batch, draw
 
 
@@ -13,9 +13,7 @@ class DarkExperienceReplay(Strategy):
     weight = 10.0
 
     def prepare(self) -> None:
-        stored = {key: row for row, key in enumerate(self.memory["keys"].tolist())} if self.memory else {}
-        rows = [stored.get(key, -1) for key in self.lesson.keys.tolist()]
-        self.rows = torch.tensor(rows, device=self.lesson.pool.device)
+        self.rows = remembered_rows(self.memory, self.lesson.keys)
         self.known = self.lesson.replay[self.rows[self.lesson.replay] >= 0]
 
     def _outputs(self, inputs: Tensor) -> Tensor:
