@@ -15,20 +15,28 @@ def hpq_edge(*arguments):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+def write_video(target, images, size, rate=15, **options):
+    with av.open(str(target), "w") as output:
+        stream = output.add_stream("libx264", rate=rate, options={"preset": "veryfast", "crf": "20", **options})
+        stream.width, stream.height = size
+        for pixels in images:
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        output.mux(stream.encode())
+
+
 def join_videos(paths, target, size=(640, 360)):
     """Encodes the clips one after another, and returns the frame at which each ends."""
     ends = []
-    with av.open(str(target), "w") as output:
-        stream = output.add_stream("libx264", rate=15, options={"preset": "veryfast", "crf": "20"})
-        stream.width, stream.height = size
+
+    def images():
         for path in paths:
             ends.append(ends[-1] if ends else 0)
             with av.open(str(path)) as clip:
                 for frame in clip.decode(video=0):
-                    pixels = frame.to_ndarray(width=size[0], height=size[1], format="rgb24")
-                    output.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+                    yield frame.to_ndarray(width=size[0], height=size[1], format="rgb24")
                     ends[-1] += 1
-        output.mux(stream.encode())
+
+    write_video(target, images(), size)
     return ends
 
 

@@ -20,13 +20,20 @@ def unpack(packed: np.ndarray, codebooks: int, codewords: int) -> np.ndarray:
     return digits.reshape(len(packed), -1)[:, :codebooks].astype(np.uint8)
 
 
-def pack_table(table: np.ndarray) -> np.ndarray:
-    """[M, K] to [B, 256]: the table that gives the same distances to packed codes, in fewer look-ups."""
-    codewords = table.shape[1]
+def packed_width(codebooks: int, codewords: int) -> int:
+    return -(-codebooks // _per_byte(codewords))
+
+
+def pack_table(tables: np.ndarray) -> np.ndarray:
+    """[..., M, K] to [..., B, values of a byte]: it gives the same distances to packed codes, in fewer look-ups."""
+    *batch, codebooks, codewords = tables.shape
     per_byte = _per_byte(codewords)
-    groups = np.pad(table, ((0, -len(table) % per_byte), (0, 0))).reshape(-1, per_byte, codewords)
-    digits = unpack(np.arange(256)[:, None], per_byte, codewords)
-    return groups[:, np.arange(per_byte), digits].sum(-1)
+    if missing := -codebooks % per_byte:
+        tables = np.concatenate([tables, np.zeros((*batch, missing, codewords), tables.dtype)], -2)
+    packed = tables[..., ::per_byte, :]
+    for digit in range(1, per_byte):
+        packed = (tables[..., digit::per_byte, :, None] + packed[..., None, :]).reshape(*packed.shape[:-1], -1)
+    return packed
 
 
 def distances(tables: np.ndarray, codes: np.ndarray) -> np.ndarray:

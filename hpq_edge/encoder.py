@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpq_edge import bundle
+from hpq_edge.errors import UserError
 from hpq_edge.images import scale
 from hpq_edge.runtime import open_session
 
@@ -17,6 +18,19 @@ class Encoding(NamedTuple):
     code: np.ndarray  # uint8 [N, M]
     table: np.ndarray  # float32 [N, M, K]
     features: np.ndarray  # float32 [N, D]
+
+
+class Head:
+    """A generation's head alone, for features that its backbone gave."""
+
+    def __init__(self, folder: Path, threads: int = 1) -> None:
+        try:
+            self._session = open_session((folder / bundle.HEAD).read_bytes(), threads=threads)
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+            raise UserError(f"{folder / bundle.HEAD} is missing or damaged; restore it.") from error
+
+    def tables(self, features: np.ndarray) -> np.ndarray:
+        return self._session.run(["table"], {"features": features})[0]
 
 
 class Encoder:

@@ -10,6 +10,7 @@ import pi_heif
 from PIL import ExifTags, Image, ImageOps
 
 from hpq_edge.errors import TooLargeError, UserError
+from hpq_edge.regions import Region
 
 MAX_PIXELS = 120_000_000
 # Only plain raster formats: some of Pillow's others start outside programs.
@@ -30,7 +31,7 @@ class Picture(NamedTuple):
     time: float | None  # of capture, where EXIF gives it
 
 
-def read_image(source: Path | bytes, size: int, name: str = "A stored image") -> Picture:
+def read_image(source: Path | bytes, size: int, name: str = "A stored image", region: Region | None = None) -> Picture:
     name = str(source) if isinstance(source, Path) else name
     try:
         with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=_OPENERS) as image:
@@ -38,7 +39,7 @@ def read_image(source: Path | bytes, size: int, name: str = "A stored image") ->
                 raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels; scale it down first.")
             time = _capture_time(image)
             ImageOps.exif_transpose(image, in_place=True)
-            return Picture(scale(_as_rgb(image), size), time)
+            return Picture(scale(_as_rgb(image.crop(region.box(*image.size)) if region else image), size), time)
     except Image.UnidentifiedImageError as error:
         raise NotAnImageError(f"{name} is not an image; use JPEG, PNG, WebP, TIFF, HEIC or the like.") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:

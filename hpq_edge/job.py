@@ -51,11 +51,11 @@ class Outcome(Struct, frozen=True, kw_only=True):
 class RoundFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.candidate = path / "candidate"
+        self.candidate, self.samples_file = path / "candidate", path / "samples.msgpack"
 
     def write_job(self, job: Job, samples: Iterable[Sample] = ()) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / "samples.msgpack").open("wb") as file:
+        with self.samples_file.open("wb") as file:
             file.writelines(msgspec.msgpack.encode(sample) for sample in samples)
         (self.path / "job.json").write_bytes(msgspec.json.encode(job))
 
@@ -63,7 +63,7 @@ class RoundFolder:
         return msgspec.json.decode((self.path / "job.json").read_bytes(), type=Job)
 
     def samples(self) -> Iterator[Sample]:
-        with (self.path / "samples.msgpack").open("rb") as file:
+        with self.samples_file.open("rb") as file:
             for fields in msgpack.Unpacker(file):
                 yield Sample(**fields)
 

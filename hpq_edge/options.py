@@ -1,12 +1,15 @@
 """The options that commands share. Those for settings are made from the schema."""
 
+import contextlib
 import functools
 import json
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +33,22 @@ LEARNING = (
     "epochs",
 )
 Command = Callable[..., None]
+
+
+class _Time(click.ParamType):
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        with contextlib.suppress(ValueError):
+            if not math.isnan(seconds := float(value)):
+                return seconds
+        with contextlib.suppress(ValueError):
+            return datetime.fromisoformat(value.replace("Z", "+00:00")).timestamp()
+        self.fail("give Unix seconds, or a local time such as '2026-05-01 14:30'.")
+
+
+TIME = _Time()
+region_option = click.option("--region", metavar="WxH+X+Y", help="Cut this out of each picture, as the daemon's does.")
 
 
 @dataclass(frozen=True)
@@ -79,7 +98,7 @@ def _setting_option(name: str) -> Callable[[Command], Command]:
     several, choices = isinstance(default, tuple), schema.choices(name)
     text += f" One of: {', '.join(choices)}." * bool(choices) + " Repeatable." * several
     text += f" [default: {', '.join(default) if several else default}]" * (default not in ("", ()))
-    metavar = "N" if isinstance(default, int | float) else "SRC" if name == "stream" else "NAME"
+    metavar = "N" if isinstance(default, int | float) else {"stream": "SRC", "region": "WxH+X+Y"}.get(name, "NAME")
     return click.option(f"--{flag}", name, multiple=several, metavar=metavar, help=text)
 
 

@@ -47,7 +47,9 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
     ] = "auto"
     minutes: Annotated[float, about("The whole round's budget; 0 is no budget.", ge=0, le=10_080)] = 0
     epochs: Annotated[int, about("Passes over the pool; 0 lets the round choose.", ge=0)] = 0
-    strategy: Annotated[tuple[str, ...], about("Strategies against forgetting.")] = ("der",)
+    strategy: Annotated[
+        tuple[str, ...], about("Against forgetting; `auto` follows the teacher in its backbone rounds, else is DER.")
+    ] = ("auto",)
     strategy_weight: Annotated[float, about("Multiplies each strategy's own weight.", ge=0)] = 1
     replay: Annotated[str, about("Which images the replay buffer keeps.")] = "mixed"
     replay_size: Annotated[int, about("Images in the replay buffer, over all scenes.", ge=3, le=20_000)] = 2000
@@ -90,8 +92,15 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
     """What the daemon reads, keeps and serves."""
 
     stream: Annotated[
-        tuple[str, ...], about("`camera0`, an rtsp:// or http:// URL, a video, a folder or `demo`; or NAME=that.")
+        tuple[str, ...],
+        about("`camera0`, `csi0`, an rtsp:// or http:// URL, a video, a folder or `demo`; or NAME=that."),
     ] = ()
+    region: Annotated[
+        tuple[str, ...], about("Cut out before scaling: WIDTHxHEIGHT+LEFT+TOP in pixels or per cent; or NAME=that.")
+    ] = ()
+    csi_pipeline: Annotated[str, about("The GStreamer source behind `csi0`; `{sensor}` stands for the number.")] = (
+        "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),width=1280,height=720 ! nvvidconv"
+    )
     host: Annotated[str, about("The address to listen on; any but loopback needs a token.")] = "127.0.0.1"
     port: Annotated[int, about("The port to listen on; 0 takes a free one.", ge=0, le=65535)] = 8470
     token: Annotated[str, about("If set, requests must carry `Authorization: Bearer TOKEN`.")] = ""
@@ -102,6 +111,9 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
     round_samples: Annotated[int, about("New, distinct samples that start a round.", ge=16)] = 200
     training_share: Annotated[float, about("The share of time that rounds may take.", gt=0, le=1)] = 0.25
     archive_megabytes: Annotated[float, about("The budget for codes and thumbnails.", gt=0)] = 2000
+    thumbnails: Annotated[bool, about("Keep a small picture of each moment.")] = True
+    kept_generations: Annotated[int, about("The newest generations that stay whole; older ones retire.", ge=2)] = 12
+    kept_backbones: Annotated[int, about("The most backbones among them.", ge=1)] = 3
 
 
 GROUPS = (ModelSettings, TrainingSettings, DaemonSettings)
@@ -180,7 +192,7 @@ def _checked(name: str, value: Any) -> Any:
 def choices(name: str) -> list[str]:
     """The values that a setting can take, if it takes one of a few names."""
     if name in METHOD_KINDS:
-        return methods.names(METHOD_KINDS[name])
+        return ["auto"] * (name == "strategy") + methods.names(METHOD_KINDS[name])
     schema = msgspec.json.schema(FIELDS[name].type)
     return schema.get("items", schema).get("enum", [])
 

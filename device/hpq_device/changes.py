@@ -1,14 +1,19 @@
 """How a command writes to a state folder: itself if no daemon runs, and through the daemon's inbox if one does."""
 
 import contextlib
+import shutil
+import sqlite3
 import time
 import uuid
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
 
+from hpq_device.archive import deletion
+from hpq_device.generations import health, retirement
+from hpq_device.generations.models import Models
 from hpq_device.rounds import jobs
-from hpq_device.rounds.jobs import Result
 from hpq_device.state import generations
 from hpq_device.state.database import Connection
 from hpq_device.state.folder import State, StateBusyError
@@ -18,53 +23,91 @@ from hpq_edge.files import write_whole
 PATIENCE_SECONDS = 120
 
 
+class Rounds(Protocol):
+    """A running daemon's."""
+
+    def cancel(self) -> None: ...
+
+
 class StoreJob(Struct, tag=True):
     """The sender holds the round lock, and the round folder has an outcome."""
+
+    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> jobs.Result:
+        return jobs.store(state, db)
+
+
+class Retire(Struct, tag=True):
+    """The sender holds the round lock, and has built the bridge."""
+
+    generations: list[int]
+
+    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> None:
+        retirement.retire(state, db, self.generations)
 
 
 class Pin(Struct, tag=True):
     generation: int | None
 
+    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> int:
+        if self.generation is not None:
+            if problem := health.damage(generations.whole_folder_of(state, self.generation)):
+                raise UserError(problem)
+            db.execute("UPDATE generations SET kept = 'whole' WHERE number = ?", (self.generation,))
+        return generations.pin(db, self.generation)
 
-Change = StoreJob | Pin
+
+class FallBack(Struct, tag=True):
+    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> None:
+        health.fall_back(state, db)
 
 
-def submit(state: State, change: Change) -> Result:
+class Delete(Struct, tag=True):
+    selection: deletion.Selection
+
+    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> dict[str, int]:
+        if rounds:
+            rounds.cancel()  # it has copies of the images, and would learn from them
+        if state.try_round_lock():
+            shutil.rmtree(state.round, ignore_errors=True)
+            state.round_lock.release()
+        counts = deletion.delete(db, self.selection, Models(state).manifest)
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds copies too
+        return counts
+
+
+Change = StoreJob | Retire | Pin | FallBack | Delete
+
+
+def submit(state: State, change: Change, answer_type: Any = None) -> Any:
     state.create()
     request = state.inbox / f"{uuid.uuid4().hex}.request"
     reply, deadline = request.with_suffix(".reply"), time.monotonic() + PATIENCE_SECONDS
     write_whole(request, msgspec.json.encode(change))
     try:
         while not reply.exists():
-            if time.monotonic() > deadline:
-                raise UserError(f"The daemon on {state.path} does not answer; restart it, and try again.")
-            with contextlib.suppress(StateBusyError), state.writing(patience=0.1) as db:
-                serve(state, db)
-        answer = msgspec.json.decode(reply.read_bytes(), type=Result | str)
+            with contextlib.suppress(StateBusyError), state.writing(patience=0.05) as db:
+                serve(state, db, None)
+                deadline = 0
+            if time.monotonic() > deadline and not reply.exists():
+                raise UserError(f"The daemon on {state.path} does not answer; see `hpq-edge status`, and try again.")
+        error, answer = msgspec.json.decode(reply.read_bytes())
     finally:
         request.unlink(missing_ok=True)
         reply.unlink(missing_ok=True)
-    if isinstance(answer, str):
-        raise UserError(answer)
-    return answer
+    if error:
+        raise UserError(error)
+    return msgspec.convert(answer, answer_type)
 
 
-def serve(state: State, db: Connection) -> None:
+def serve(state: State, db: Connection, rounds: Rounds | None) -> None:
     """Called by the folder's writer, with nothing uncommitted."""
     for request in state.inbox.glob("*.request"):
-        answer: Result | str
+        answer: tuple[str | None, Any]
         try:
             content = request.read_bytes()
             request.unlink()
             with db:
-                answer = _apply(state, db, msgspec.json.decode(content, type=Change))
-        except (UserError, OSError, msgspec.DecodeError) as error:
-            answer = str(error)
+                answer = None, msgspec.json.decode(content, type=Change).apply(state, db, rounds)
+        except (UserError, OSError, sqlite3.OperationalError, msgspec.DecodeError) as error:
+            answer = str(error), None
         write_whole(request.with_suffix(".reply"), msgspec.json.encode(answer))
-
-
-def _apply(state: State, db: Connection, change: Change) -> Result:
-    if isinstance(change, StoreJob):
-        return jobs.store(state, db)
-    generations.folder_of(state, change.generation)
-    return Result(True, generations.pin(db, change.generation), "")

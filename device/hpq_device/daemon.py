@@ -1,26 +1,36 @@
 """The daemon's loop. It is the state folder's only writer, and never imports torch."""
 
+import contextlib
 import functools
 import json
 import logging
+import sqlite3
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
-from hpq_device import changes
+from hpq_device import changes, system
 from hpq_device.archive.budget import evict
+from hpq_device.generations.health import fall_back
+from hpq_device.generations.models import Models
 from hpq_device.ingest import Ingest
-from hpq_device.models import Models
 from hpq_device.rounds.scheduler import RoundScheduler
 from hpq_device.scenes.pool import Pool
 from hpq_device.state import events, generations, streams
 from hpq_device.state.database import Connection, add_to_fact, fact, set_fact
-from hpq_device.streams.reader import Reading, StreamReader
+from hpq_device.state.space import SPARED_CODE_BYTES, Space
+from hpq_device.streams.reader import DOWN, Reading, StreamReader
 from hpq_device.streams.sources import Source
+from hpq_edge.encoder import Encoder
 from hpq_edge.errors import UserError
 from hpq_edge.settings import Settings
 
 COMMIT_SECONDS = 0.5
+RETRY_SECONDS = 1.0
+STUCK_SECONDS = 60.0
+ATTEMPTS_UNDER_ONCE = 5
+WRITE_ERRORS = (sqlite3.OperationalError, OSError)
 log = logging.getLogger(__name__)
 
 
@@ -29,105 +39,186 @@ class Daemon:
         self, models: Models, db: Connection, sources: list[Source], settings: Settings, once: bool, url: str
     ) -> None:
         self.state, self.models, self.db, self.settings, self.url = models.state, models, db, settings, url
-        self.encoder = models.encoder()
-        self.reading = Reading(self.encoder.size, settings.daemon.fps, once, threading.Event(), threading.Event())
-        self.pool = Pool(db, settings.daemon.pool_size)
-        self.rounds = RoundScheduler(self.state, db, settings, self.reading.stop)
-        self.ingests: dict[StreamReader, Ingest] = {}
+        self._told = events.last_event_id(db)
+        self.encoder = self._live_encoder()
+        self.reading = Reading(self.encoder.size, settings.daemon.fps, once, threading.Event())
+        self.rounds = RoundScheduler(models, db, settings)
+        self.space = Space(self.state)
+        self.readers: dict[str, StreamReader] = {}
         for source in sources:
             name = streams.register(db, source)
-            if any(reader.stream == name for reader in self.ingests):
+            if name in self.readers:
                 raise UserError(f"Two streams are called {name}; give each a name of its own, as in --stream door=SRC.")
-            ingest = Ingest(db, name, self.pool, self.encoder, settings.daemon.every_frame)
-            stored = functools.partial(self._frames_of_file, name)
-            self.ingests[StreamReader(name, source, self.reading, ingest.archive.next_frame, stored)] = ingest
-        self._told = events.last_event_id(db)
-        self._unreported = set(self.ingests)
-        self._stopping = False
+            self.readers[name] = self._reader(name, source)
+        self._open = set(self.readers)  # the streams whose end has not been dealt with
+        self._trouble: str | None = None  # why nothing can be written
+        self._stopping, self._turned = False, time.monotonic()
+        self._taken = self._dropped = 0  # live frames since the last commit, and lost ones that are not yet counted
+        self._resume_from_database()
+        self._commit()
 
     def stop(self) -> None:
         """Safe in a signal handler, since it takes no lock."""
         self._stopping = True
 
-    def run(self, after_commit: Callable[[], None]) -> None:
-        self._commit()
-        for reader in self.ingests:
+    def activity(self) -> dict[str, Any]:
+        """For any thread."""
+        stage = self.rounds.progress
+        conditions = {name: reader.condition for name, reader in self.readers.items()}
+        down = [name for name, condition in conditions.items() if condition in DOWN]
+        stuck = "The daemon's loop is stuck; restart it." if time.monotonic() - self._turned > STUCK_SECONDS else None
+        return {
+            "url": self.url,
+            "training": stage and {"stage": stage[0], "done": round(stage[1], 2)},
+            "streams": conditions,
+            "problem": self._trouble or stuck or (f"No frames are coming from {', '.join(down)}." if down else None),
+        }
+
+    def run(self, after_turn: Callable[[], None]) -> None:
+        for reader in self.readers.values():
             reader.start()
-        committed = time.monotonic()
+        system.tell_systemd("READY=1")
         try:
             while not self._stopping:
-                self.reading.wake.wait(max(0.0, committed + COMMIT_SECONDS - time.monotonic()))
-                self.reading.wake.clear()
-                self._take_frames()
-                ended = [reader for reader in self._unreported if reader.drained]
-                if ended or time.monotonic() - committed >= COMMIT_SECONDS:
-                    self._close_streams(ended)
-                    self._housekeep()
-                    committed = time.monotonic()
-                    after_commit()
+                try:
+                    self._turn()
+                except WRITE_ERRORS as error:
+                    self._recover(error)
+                self._alive()
+                after_turn()
         finally:
-            self.reading.stop.set()
-            self.rounds.close()
-        self._take_frames()
-        for ingest in self.ingests.values():
-            ingest.scenes.settle_all()
-        self._commit()
-        if failure := next((reader.error for reader in self.ingests if reader.error), None):
+            system.tell_systemd("STOPPING=1")
+            for reader in self.readers.values():
+                reader.stop()
+            self.rounds.cancel()
+        if not self._trouble:
+            self._take_frames()
+            for ingest in self.ingests.values():
+                ingest.scenes.settle_all()
+            self._commit()
+        if failure := next((reader.error for reader in self.readers.values() if reader.error), None):
             raise failure
 
-    def _frames_of_file(self, stream: str, fingerprint: bytes) -> int:
-        return streams.frames_of_file(self.state.db, stream, fingerprint)
+    def _turn(self) -> None:
+        """Takes frames until it is time to commit."""
+        end, ended = time.monotonic() + COMMIT_SECONDS, list[str]()
+        while not (ended or self._stopping) and (left := end - time.monotonic()) > 0:
+            self.reading.wake.wait(left)
+            self.reading.wake.clear()
+            self._take_frames()
+            ended = [name for name in self._open if self.readers[name].drained]
+        for name in ended:
+            self._close_stream(name)
+        self._commit()
+        self._housekeep()
 
     def _take_frames(self) -> None:
-        for reader, ingest in self.ingests.items():
+        for name, reader in self.readers.items():
             frames, dropped = reader.take()
+            self._taken, self._dropped = self._taken + len(frames) * reader.live, self._dropped + dropped
             if frames:
-                ingest.add(frames)
-            if dropped:
-                add_to_fact(self.db, "dropped", dropped)
+                self.ingests[name].add(frames)
 
-    def _close_streams(self, ended: list[StreamReader]) -> None:
-        for reader in ended:
-            self._unreported.remove(reader)
-            self.ingests[reader].scenes.settle_all()
-            if all(other.error for other in self.ingests):
-                self.stop()
-            elif reader.error:
-                log.error("The stream %s stopped: %s", reader.stream, reader.error)
-            elif not self.reading.once:
-                log.info("The stream %s has ended; the server stays up until you press Ctrl-C.", reader.stream)
-
-    def _housekeep(self) -> None:
-        over = len(self._unreported) < len(self.ingests) and all(reader.live for reader in self._unreported)
-        last_call = over and (self.reading.once or not self._unreported)
-        rounds = fact(self.db, "rounds")
-        self._commit()
-        changes.serve(self.state, self.db)
-        training = not self._stopping and self.rounds.step(last_call)
-        if fact(self.db, "rounds") != rounds:
-            self.pool.recount()
-        self.db.commit()
-        if generations.live(self.db) != self.encoder.generation:
-            self.encoder = self.models.encoder()
-            for ingest in self.ingests.values():
-                ingest.use(self.encoder)
-        for event in events.events_after(self.db, self._told):
-            log.info("%s", events.describe(event))
-            self._told = event["id"]
-        if self.reading.once and last_call and not training:
+    def _close_stream(self, name: str) -> None:
+        self._open.remove(name)
+        self.ingests[name].scenes.settle_all()
+        if all(reader.error for reader in self.readers.values()):
             self.stop()
+        elif error := self.readers[name].error:
+            log.error("The stream %s stopped: %s", name, error)
+        elif not self.reading.once:
+            log.info("The stream %s has ended; the server stays up until you press Ctrl-C.", name)
 
     def _commit(self) -> None:
         for ingest in self.ingests.values():
             ingest.archive.save()
-        evict(self.db, int(self.settings.daemon.archive_megabytes * 1e6))
-        stage = self.rounds.progress
-        activity = {
-            "url": self.url,
-            "training": stage and {"stage": stage[0], "done": round(stage[1], 2)},
-            "streams": {reader.stream: reader.condition for reader in self.ingests},
-        }
-        for name, value in (("daemon", json.dumps(activity)), ("provider", self.encoder.provider)):
+        self.space.check(fact(self.db, "archive_bytes", 0))
+        self._evict()
+        if self._dropped:
+            add_to_fact(self.db, "dropped", self._dropped)
+        for name, value in (("daemon", json.dumps(self.activity())), ("provider", self.encoder.provider)):
             if fact(self.db, name) != value:  # an idle daemon writes nothing
                 set_fact(self.db, name, value)
         self.db.commit()
+        self._taken = self._dropped = 0
+
+    def _evict(self) -> None:
+        evict(self.db, self.settings.daemon.archive_megabytes * 1e6)
+        evict(self.db, self.space.cap, SPARED_CODE_BYTES)
+
+    def _housekeep(self) -> None:
+        over = len(self._open) < len(self.readers) and all(self.readers[name].live for name in self._open)
+        last_call = over and (self.reading.once or not self._open)
+        rounds, deletions = fact(self.db, "rounds"), fact(self.db, "deletions")
+        changes.serve(self.state, self.db, self.rounds)
+        busy = not self._stopping and self.rounds.step(last_call)
+        self.db.commit()
+        if fact(self.db, "deletions") != deletions:
+            self._resume_from_database()
+        elif fact(self.db, "rounds") != rounds:
+            self.pool.recount()
+        if generations.live(self.db) != self.encoder.generation:
+            self.encoder = self._live_encoder()
+            for ingest in self.ingests.values():
+                ingest.use(self.encoder)
+            system.return_freed_memory()
+        for event in events.events_after(self.db, self._told):
+            log.info("%s", events.describe(event))
+            self._told = event["id"]
+        if self.reading.once and last_call and not busy:
+            self.stop()
+
+    def _live_encoder(self) -> Encoder:
+        with self.db:
+            fall_back(self.state, self.db)
+        return self.models.encoder()
+
+    def _reader(self, name: str, source: Source) -> StreamReader:
+        stored = functools.partial(streams.stored_of_file, self.state, name)
+        return StreamReader(name, source, self.reading, streams.frames_of(self.db, name), stored)
+
+    def _resume_from_database(self) -> None:
+        """Forgets all that is held in memory about what was stored."""
+        self.pool = Pool(self.db, self.settings.daemon.pool_size)
+        self.ingests = {
+            name: Ingest(self.db, name, self.pool, self.encoder, self.settings.daemon) for name in self.readers
+        }
+
+    def _recover(self, error: Exception) -> None:
+        """Waits until the disk takes writes. Live frames are dropped meanwhile, and files go on where they were."""
+        self._trouble = f"{self.state.path} cannot be written ({error}); free some space, or make the disk writable."
+        log.error("%s Serving goes on, and storing resumes by itself.", self._trouble)
+        self._dropped += self._taken
+        self._taken, attempts = 0, 0
+        rewound = [reader for reader in self.readers.values() if not reader.live]
+        for reader in rewound:
+            reader.stop()
+        while not self._try_writing():
+            if self.reading.once and (attempts := attempts + 1) >= ATTEMPTS_UNDER_ONCE:
+                raise UserError(self._trouble)
+            if self._stopping:
+                return
+            self._alive()
+            time.sleep(RETRY_SECONDS)
+        self._resume_from_database()
+        for old in rewound:
+            self.readers[old.stream] = self._reader(old.stream, old.source)
+            self.readers[old.stream].start()
+            self._open.add(old.stream)
+        self._trouble = None
+        log.info("Storing has resumed.")
+
+    def _try_writing(self) -> bool:
+        with contextlib.suppress(*WRITE_ERRORS):
+            self.db.rollback()
+            self.space.give_way(fact(self.db, "archive_bytes", 0))
+            self.db.execute("PRAGMA wal_checkpoint(RESTART)")
+            with self.db:
+                self._evict()
+                add_to_fact(self.db, "recoveries", 1)
+            return True
+        return False
+
+    def _alive(self) -> None:
+        self._turned = time.monotonic()
+        system.tell_systemd("WATCHDOG=1")

@@ -5,18 +5,21 @@ import numpy as np
 from hpq_device.archive.writer import ArchiveWriter
 from hpq_device.scenes.motion import MotionFilter
 from hpq_device.scenes.pool import Pool
-from hpq_device.scenes.tracker import SceneTracker, Sighting
+from hpq_device.scenes.scene import Sighting
+from hpq_device.scenes.tracker import SceneTracker
 from hpq_device.state import streams
 from hpq_device.state.database import Connection
 from hpq_device.streams.frame import Frame
 from hpq_edge.encoder import Encoder
+from hpq_edge.looks import cells_of
 from hpq_edge.retrieval import unit
+from hpq_edge.settings import DaemonSettings
 
 
 class Ingest:
-    def __init__(self, db: Connection, stream: str, pool: Pool, encoder: Encoder, every_frame: bool) -> None:
-        self.db, self.stream, self.every_frame = db, stream, every_frame
-        self.archive = ArchiveWriter(db, stream, streams.frames_of(db, stream), encoder.manifest)
+    def __init__(self, db: Connection, stream: str, pool: Pool, encoder: Encoder, settings: DaemonSettings) -> None:
+        self.db, self.stream, self.every_frame = db, stream, settings.every_frame
+        self.archive = ArchiveWriter(db, stream, streams.frames_of(db, stream), encoder.manifest, settings.thumbnails)
         self.scenes = SceneTracker(db, stream, pool, encoder)
         self.use(encoder)
 
@@ -28,18 +31,19 @@ class Ingest:
         self._latest: tuple[bytes, np.ndarray]
 
     def add(self, frames: list[Frame]) -> None:
-        moved = [self._motion.moved(frame) for frame in frames]
+        cells = [cells_of(frame.pixels) for frame in frames]
+        moved = [frame.still or self._motion.moved(own) for frame, own in zip(frames, cells, strict=True)]
         wanted = [self.every_frame or flag for flag in moved]
         encoding = self.encoder.encode([frame.pixels for frame, flag in zip(frames, wanted, strict=True) if flag])
         fresh = zip(map(bytes, encoding.code), unit(encoding.features), strict=True)
         codes, features = [], []
-        for number, (frame, encoded, flag) in enumerate(
-            zip(frames, wanted, moved, strict=True), self.archive.next_frame
+        for number, (frame, encoded, own, flag) in enumerate(
+            zip(frames, wanted, cells, moved, strict=True), self.archive.next_frame
         ):
             if encoded:
                 self._latest = next(fresh)
             codes.append(self._latest[0])
             features.append(self._latest[1])
-            self.scenes.observe(Sighting(frame, number, self._latest[1], flag))
+            self.scenes.observe(Sighting(frame, number, self._latest[1], own, flag))
         self.archive.add(frames, codes, features)
         streams.count_stored(self.db, self.stream, frames)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hpq_edge import bundle
-from hpq_edge.encoder import Encoder
+from hpq_edge.encoder import Encoder, Head
 from hpq_edge.images import scale
 from hpq_edge.learn.augment import Augment, as_input, as_pixels
 from hpq_edge.learn.budget import Budget
@@ -17,7 +17,6 @@ from hpq_edge.learn.gate import Seen
 from hpq_edge.learn.hardware import in_batches
 from hpq_edge.learn.model import Model
 from hpq_edge.learn.packaging import ShippedBackbone
-from hpq_edge.runtime import open_session
 
 CHUNK = 128
 
@@ -34,13 +33,15 @@ class FeatureReader:
         manifest = bundle.read_manifest(folder)
         if features is None and self._torch_serves(manifest.precision):
             model, size = Model.continuing(folder, manifest.model).to(self.device), manifest.model.size
-            features = self._pass(lambda part: self._by_torch(model, np.stack([scale(image, size) for image in part])), **limits)
+            features = self._pass(
+                lambda part: self._by_torch(model, np.stack([scale(image, size) for image in part])), **limits
+            )
         elif features is None:
             encoder = Encoder(folder, threads=torch.get_num_threads())
             features = self._pass(lambda part: encoder.encode(part).features, **limits)
-        head = open_session((folder / bundle.HEAD).read_bytes(), threads=torch.get_num_threads())
+        head = Head(folder, threads=torch.get_num_threads())
         parts = np.split(features, range(1024, len(features), 1024))
-        return Seen(features, np.concatenate([head.run(["table"], {"features": part})[0] for part in parts]))
+        return Seen(features, np.concatenate([head.tables(part) for part in parts]))
 
     def clean(self, model: Model, shipped: ShippedBackbone | None) -> np.ndarray:
         return self._pass(lambda images: self._features(model, shipped, images))

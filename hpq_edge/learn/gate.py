@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpq_edge import codes
+from hpq_edge import codes, looks
 from hpq_edge.retrieval import directions, neighbour_precision
 
-MIN_CONTRAST = 2.0  # grey levels between the coarse parts of a picture
 MIN_USAGE = 0.25
 # The live backbone helps to say what a true neighbour is, so even a better candidate can score a little lower.
 CODE_TOLERANCE = 0.1
@@ -28,11 +27,8 @@ class Verdict(NamedTuple):
 
 
 def shows_nothing(images: np.ndarray) -> bool:
-    """True for a covered lens or sensor noise in the dark: pictures that are flat once the grain is averaged out."""
     some = images[:: max(1, len(images) // 256)]
-    cell = images.shape[1] // 8
-    coarse = some[:, : cell * 8, : cell * 8].reshape(len(some), 8, cell, 8, cell, 3).mean((2, 4), dtype=np.float32)
-    return bool((coarse.std((1, 2)).max(1) < MIN_CONTRAST).mean() > 0.9)
+    return bool(looks.blank(np.array([looks.cells_of(image) for image in some])).mean() > 0.9)
 
 
 def codeword_usage(tables: np.ndarray) -> float:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpq_edge import methods
+from hpq_edge import looks, methods
 from hpq_edge.job import STRATA, Kept
 from hpq_edge.settings import TrainingSettings
 
@@ -16,16 +16,33 @@ def fair_shares(wanted: np.ndarray, budget: int) -> np.ndarray:
     return shares
 
 
+def distinct(images: np.ndarray) -> np.ndarray:
+    """For each image: is it no near-duplicate of an earlier one that is distinct itself?"""
+    parts = np.split(images, range(512, len(images), 512))
+    outlines = np.vstack([looks.outline(np.array([looks.cells_of(image) for image in part])) for part in parts])
+    keep = np.ones(len(images), bool)
+    for start in range(0, len(images), 512):
+        for index, close in enumerate(
+            outlines[start : start + 512] @ outlines[: start + 512].T > looks.DUPLICATE, start
+        ):
+            keep[index] = not (close[:index] & keep[:index]).any()
+    return keep
+
+
 def choose_replay(
-    difficulty: np.ndarray, scenes: np.ndarray, settings: TrainingSettings, rng: np.random.Generator
+    difficulty: np.ndarray,
+    scenes: np.ndarray,
+    eligible: np.ndarray,
+    settings: TrainingSettings,
+    rng: np.random.Generator,
 ) -> list[Kept]:
     """A sample's stratum is its third of its own scene, by difficulty."""
     select = methods.load("selections", settings.replay)
-    numbers, sizes = np.unique(scenes, return_counts=True)
+    numbers, sizes = np.unique(scenes[eligible], return_counts=True)
     shares = fair_shares(np.minimum(sizes, settings.replay_per_scene), settings.replay_size)
     kept = []
     for scene, share in zip(numbers, shares, strict=True):
-        members = np.flatnonzero(scenes == scene)
+        members = np.flatnonzero(eligible & (scenes == scene))
         ranked = members[np.argsort(difficulty[members], kind="stable")]
         strata = {index: name for name, part in zip(STRATA, np.array_split(ranked, 3), strict=True) for index in part}
         kept += [Kept(int(index), strata[index], float(difficulty[index])) for index in select(ranked, share, rng)]

@@ -28,9 +28,9 @@ from hpq_edge.learn.memories import Memories
 from hpq_edge.learn.model import Model, new_quantizer, same_backbone
 from hpq_edge.learn.packaging import Ship
 from hpq_edge.learn.positives import find_positives
-from hpq_edge.learn.replay import choose_replay
+from hpq_edge.learn.replay import choose_replay, distinct
 from hpq_edge.learn.strategies.base import Strategy
-from hpq_edge.learn.teacher import FollowTeacher, teacher_features
+from hpq_edge.learn.teacher import FollowTeacher, RankLikeTeacher, teacher_features
 from hpq_edge.learn.views import FeatureViews, ImageViews, Views
 from hpq_edge.retrieval import directions
 
@@ -124,7 +124,7 @@ class _Round:
             return Outcome(accepted=False, reason=verdict.reason, measures=measures)
 
         scenes = np.array([sample.scene for sample in self.samples])
-        kept = choose_replay(candidate.tables.min(2).sum(1), scenes, self.settings, self.rng)
+        kept = choose_replay(candidate.tables.min(2).sum(1), scenes, distinct(self.images), self.settings, self.rng)
         self._remember(self._tensor(np.array([sample.index for sample in kept], np.int64)))
         self.model.rounds += 1
         shipped.write_generation(self.model, self.images[self.queries[:16]], self.folder.candidate)
@@ -219,6 +219,12 @@ class _Round:
 
     def _start_strategies(self, lesson: Lesson) -> list[Strategy]:
         for name in self.settings.strategy:
+            if name == "auto" and lesson.trains_backbone and self.taught is not None:
+                if self.previous:
+                    targets = self._tensor(directions(self.taught.cpu().numpy()))
+                    self.strategies[name] = RankLikeTeacher(lesson, targets)
+                continue
+            name = "der" if name == "auto" else name
             owner = f"{name}.{self.scope}"
             self.strategies[owner] = methods.load("strategies", name)(lesson, self.previous, self.memories.get(owner))
         return list(self.strategies.values())

@@ -18,6 +18,7 @@ from hpq_edge.learn.views import Batch, draw
 
 DEFAULT = "vit_small_patch14_dinov2.lvd142m"
 SIZE = 112  # a whole number of 14- and 16-pixel patches
+TEACHER_TEMPERATURE, STUDENT_TEMPERATURE = 0.1, 0.07
 log = logging.getLogger(__name__)
 
 
@@ -81,6 +82,26 @@ class FollowTeacher(Strategy):
         # until all pictures looked alike to the shift detector.
         drift = (_mean_cosine(a.learned) - self.likeness).abs()
         return self.weight * ((1 - F.cosine_similarity(guess, targets)).mean() + drift)
+
+
+class RankLikeTeacher(Strategy):
+    """Makes the features' own cosines rank a batch as the teacher's do.
+
+    The teacher never changes, so this holds old scenes as DER does, without pinning them to what an earlier round knew.
+    """
+
+    weight = 3.0
+
+    def __init__(self, lesson: Lesson, targets: Tensor) -> None:
+        super().__init__(lesson, None, {})
+        self.targets = targets
+
+    def penalty(self, batch: Batch, a: Embedding, b: Embedding) -> Tensor:
+        own = F.normalize(torch.cat([a.learned, b.learned]), dim=1)
+        taught = self.targets[torch.cat([batch.samples, batch.partners])]
+        itself = 1e4 * torch.eye(len(own), device=own.device)
+        wanted = torch.softmax(taught @ taught.T / TEACHER_TEMPERATURE - itself, 1)
+        return self.strength * F.cross_entropy(own @ own.T / STUDENT_TEMPERATURE - itself, wanted)
 
 
 def _mean_cosine(features: Tensor) -> Tensor:

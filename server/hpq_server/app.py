@@ -13,7 +13,7 @@ from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from hpq_device.models import Models
+from hpq_device.daemon import Daemon
 from hpq_edge.errors import NotFoundError, TooLargeError, UserError
 from hpq_edge.settings import DaemonSettings
 from hpq_server.access import Access, is_loopback
@@ -44,8 +44,8 @@ def url_of(listener: socket.socket) -> str:
 
 
 @contextlib.contextmanager
-def serving(models: Models, listener: socket.socket, token: str) -> Iterator[None]:
-    routes = Routes(models)
+def serving(daemon: Daemon, listener: socket.socket) -> Iterator[None]:
+    routes, token = Routes(daemon), daemon.settings.daemon.token
     handlers = dict.fromkeys((UserError, HTTPException, ClientDisconnect, Exception), _error_reply)
     app = Starlette(routes=routes.table(), middleware=[Middleware(Access, token)], exception_handlers=handlers)
     config = uvicorn.Config(

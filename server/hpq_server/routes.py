@@ -12,8 +12,9 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from hpq_device.archive.search import Filters, Searcher
-from hpq_device.models import Models
+from hpq_device.daemon import Daemon
+from hpq_device.search.filters import Filters
+from hpq_device.search.searcher import Searcher
 from hpq_device.state.events import events_after
 from hpq_device.state.generations import listing
 from hpq_device.state.status import read_status
@@ -26,6 +27,7 @@ Number = Annotated[int, Meta(ge=0, le=2**62)]
 
 class EncodeQuery(Struct, forbid_unknown_fields=True):
     generation: Number | None = None
+    region: str | None = None
 
 
 class SearchQuery(Struct, forbid_unknown_fields=True):
@@ -35,6 +37,7 @@ class SearchQuery(Struct, forbid_unknown_fields=True):
     scene: Number | None = None
     since: float = -math.inf
     until: float = math.inf
+    region: str | None = None
 
 
 class PageQuery(Struct, forbid_unknown_fields=True):
@@ -43,8 +46,13 @@ class PageQuery(Struct, forbid_unknown_fields=True):
 
 
 class Routes:
-    def __init__(self, models: Models) -> None:
-        self.models, self.state, self.archive = models, models.state, Searcher(models)
+    def __init__(self, daemon: Daemon) -> None:
+        self.daemon, self.models, self.state, self.archive = (
+            daemon,
+            daemon.models,
+            daemon.state,
+            Searcher(daemon.models),
+        )
         self.closing = False
 
     def table(self) -> list[Route]:
@@ -66,9 +74,13 @@ class Routes:
         query, files = parameters(request, EncodeQuery), await uploaded_images(request)
 
         def work() -> dict[str, Any]:
-            encoder = self.models.encoder(query.generation)
-            codes = encoder.encode([file.pixels(encoder.size) for file in files]).code.tolist()
-            return {"generation": encoder.generation, "code": codes[0] if len(codes) == 1 else codes}
+            manifest = self.models.manifest(
+                self.daemon.encoder.generation if query.generation is None else query.generation
+            )
+            images = [file.pixels(manifest.size[0], query.region) for file in files]
+            codes, bridged = self.models.codes(images, manifest.generation)
+            answer = {"generation": manifest.generation, "code": (codes[0] if len(codes) == 1 else codes).tolist()}
+            return answer | ({"bridged": True} if bridged else {})
 
         return reply(request, await run_in_threadpool(work))
 
@@ -82,8 +94,8 @@ class Routes:
         files = await uploaded_images(request)
 
         def work() -> dict[str, Any]:
-            size = self.models.encoder().size
-            hits = [self.archive.by_image(file.pixels(size), query.k, filters) for file in files]
+            size = self.daemon.encoder.size
+            hits = [self.archive.by_image(file.pixels(size, query.region), query.k, filters) for file in files]
             return {"hits": hits[0] if len(hits) == 1 else hits}
 
         return reply(request, await run_in_threadpool(work))
@@ -96,7 +108,7 @@ class Routes:
         return reply(request, {"codes": self.archive.latest()})
 
     def thumbnail(self, request: Request) -> Response:
-        if image := self.archive.thumbnail(min(request.path_params["id"], 2**62)):
+        if image := self.archive.thumbnail(self.archive.find(min(request.path_params["id"], 2**62))):
             return Response(image, headers={"Cross-Origin-Resource-Policy": "same-origin"}, media_type="image/jpeg")
         raise NotFoundError("That moment's thumbnail is no longer kept; raise archive_megabytes to keep more.")
 
@@ -110,7 +122,7 @@ class Routes:
         return reply(request, self.models.codebooks(request.path_params["number"]))
 
     def status(self, request: Request) -> Response:
-        return reply(request, read_status(self.state))
+        return reply(request, read_status(self.state, self.daemon.activity()))
 
     def events(self, request: Request) -> Response:
         query = parameters(request, PageQuery)
@@ -128,8 +140,7 @@ class Routes:
                 yield b"id: %d\ndata: %s\n\n" % (after, msgspec.json.encode(event))
             await asyncio.sleep(EVENT_POLL_SECONDS)
 
-    def health(self, request: Request) -> Response:
-        down = [s["name"] for s in read_status(self.state)["streams"] if s["condition"] in ("waiting", "failed")]
-        if down:
-            return reply(request, {"ok": False, "error": f"No frames are coming from {', '.join(down)}."}, 503)
+    async def health(self, request: Request) -> Response:
+        if problem := self.daemon.activity()["problem"]:
+            return reply(request, {"ok": False, "error": problem}, 503)
         return reply(request, {"ok": True})

@@ -12,6 +12,7 @@ from starlette.responses import Response
 
 from hpq_edge.errors import TooLargeError, UserError
 from hpq_edge.images import read_image
+from hpq_edge.regions import Region
 
 MAX_BODY_BYTES = 64_000_000
 MAX_FILES = 256
@@ -37,8 +38,8 @@ class Upload(NamedTuple):
     name: str
     content: bytes
 
-    def pixels(self, size: int) -> np.ndarray:
-        return read_image(self.content, size, self.name).pixels
+    def pixels(self, size: int, region: str | None) -> np.ndarray:
+        return read_image(self.content, size, self.name, Region(region) if region else None).pixels
 
 
 async def uploaded_images(request: Request) -> list[Upload]:

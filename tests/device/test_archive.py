@@ -11,10 +11,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpq_device.archive import search, writer
+from hpq_device.archive import writer
 from hpq_device.archive.budget import evict
-from hpq_device.archive.search import Filters, Probe, Searcher
+from hpq_device.archive.deletion import Selection, delete
 from hpq_device.archive.writer import ArchiveWriter
+from hpq_device.generations.models import Probe
+from hpq_device.search import catalog, searcher, segment
+from hpq_device.search.filters import Filters
+from hpq_device.search.searcher import Searcher
 from hpq_device.state.database import fact
 from hpq_device.state.folder import State
 from hpq_device.streams.frame import Frame
@@ -26,7 +30,19 @@ PIXELS = np.zeros((8, 8, 3), np.uint8)
 
 
 @contextlib.contextmanager
-def filled(seed, frames, change=0.5, drift=0.1):
+def everything_small(memory=10**6):
+    """So that a few hundred frames make many blocks, shelves and cells."""
+    with (
+        mock.patch.object(writer, "MAX_RUNS", 8),
+        mock.patch.multiple(catalog, SEGMENT_BLOCKS=12, TAIL_BLOCKS=2, MEMORY_BYTES=memory),
+        mock.patch.object(segment, "FIRST_LOOK", 4),
+        mock.patch.object(searcher, "FEW_BLOCKS", 2),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def filled(seed, frames, change=0.5, drift=0.1, codewords=8):
     """Two interleaved streams. Yields a searcher, the writing connection, and each stream's codes frame by frame."""
     rng = np.random.default_rng(seed)
     with tempfile.TemporaryDirectory() as folder, (state := State(Path(folder))).writing(0) as db:
@@ -36,7 +52,9 @@ def filled(seed, frames, change=0.5, drift=0.1):
         for _ in range(frames):
             name = rng.choice(["a", "b"]).item()
             same = stored[name] and rng.random() > change
-            stored[name].append(stored[name][-1] if same else rng.integers(8, size=8).tolist())
+            stored[name].append(
+                stored[name][-1] if same else [*rng.integers(codewords, size=7).tolist(), int(rng.integers(3))]
+            )
             direction = unit(direction + drift * unit(rng.normal(size=32)))
             writers[name].add([Frame(PIXELS, len(stored[name]) / 10, name, 0)], [bytes(stored[name][-1])], [direction])
         for each in writers.values():
@@ -60,11 +78,14 @@ def test_paging_gives_back_every_frame_in_order(seed, frames, limit):
         assert {run["stream"]: run["code"] for run in archive.latest()} == {s: c[-1] for s, c in stored.items() if c}
 
 
-@settings(max_examples=15)
-@given(seed=st.integers(0, 99), k=st.integers(1, 40))
-def test_search_is_exact_and_so_are_its_filters(seed, k):
-    small = mock.patch.object(writer, "MAX_RUNS", 16), mock.patch.object(search, "BLOCKS_AT_ONCE", 3)
-    with small[0], small[1], filled(seed, 300) as (archive, db, stored):
+@given(
+    seed=st.integers(0, 99),
+    k=st.integers(1, 40),
+    codewords=st.sampled_from([1, 2, 8]),
+    memory=st.sampled_from([300, 10**6]),
+)
+def test_search_is_exact_and_so_are_its_filters(seed, k, codewords, memory):
+    with everything_small(memory), filled(seed, 300, codewords=codewords) as (archive, db, stored):
         db.executescript(
             "INSERT INTO scenes VALUES (1, 'a'), (2, 'a');"
             "INSERT INTO stretches VALUES ('a', 0, 1), ('a', 40, 2), ('a', 90, 1)"
@@ -72,7 +93,7 @@ def test_search_is_exact_and_so_are_its_filters(seed, k):
         table = np.random.default_rng(seed).random((8, 8), np.float32)
 
         def hits(count, **filters):
-            return archive._search({0: Probe(table, bytes(16))}, count, Filters(**filters))
+            return archive.by_probes({0: Probe(table, np.linspace(-1, 1, 128))}, count, Filters(**filters))
 
         everything = hits(1000)
         assert sum(hit["last_frame"] - hit["frame"] + 1 for hit in everything) == 300
@@ -95,10 +116,66 @@ def test_thumbnails_are_evicted_before_codes_and_paging_says_so():
         code_bytes = db.execute("SELECT sum(bytes) FROM blocks").fetchone()[0]
         with db:
             evict(db, code_bytes)
-        assert archive.thumbnail(1) is None
+        assert archive.thumbnail(archive.find(1)) is None
         assert not archive.page(0, 10)["evicted"]
         with db:
             evict(db, code_bytes // 2)
         assert fact(db, "archive_bytes") == db.execute("SELECT sum(bytes) FROM blocks").fetchone()[0] <= code_bytes // 2
         assert archive.page(0, 10)["evicted"]
         assert len(archive.page(0, 10)["codes"]) == 10
+
+
+def all_moments(archive):
+    return archive.by_probes({0: Probe(np.arange(64.0).reshape(8, 8), np.ones(128))}, 1000, Filters())
+
+
+def frames_in(spans):
+    return sorted((span["stream"], frame) for span in spans for frame in range(span["frame"], span["last_frame"] + 1))
+
+
+def test_one_searcher_follows_an_archive_that_grows_and_is_evicted():
+    with everything_small(), filled(0, 100) as (archive, db, stored):
+        rng, growing = np.random.default_rng(0), ArchiveWriter(db, "a", len(stored["a"]), MANIFEST)
+        for step in range(120):
+            with db:
+                for _ in range(rng.integers(5)):
+                    code, direction = bytes(rng.integers(2, size=8).tolist()), unit(rng.normal(size=2))
+                    growing.add([Frame(PIXELS, step, "a", 0)], [code], [direction])
+                growing.save()
+                evict(db, 3000 if step > 60 else 10**6)
+            assert frames_in(all_moments(archive)) == frames_in(archive.page(0, 1000)["codes"])
+        assert archive.page(0, 1)["evicted"]
+
+
+@given(
+    seed=st.integers(0, 99), since=st.integers(0, 150), length=st.integers(0, 100), stream=st.sampled_from(["a", None])
+)
+def test_deleting_a_range_takes_its_runs_and_leaves_the_rest_as_it_was(seed, since, length, stream):
+    since, until = since / 10, (since + length) / 10
+    with everything_small(), filled(seed, 300, drift=0.3) as (archive, db, _):
+        before, moments = archive.page(0, 1000)["codes"], all_moments(archive)
+        counts = delete(db, Selection(stream, since, until), lambda number: MANIFEST)
+        after, next_id = [], 0
+        while (page := archive.page(next_id, 7))["codes"]:
+            after, next_id = after + page["codes"], page["next"]
+
+        def chosen(run):
+            return stream in (None, run["stream"]) and since <= run["time"] <= until
+
+        def in_a_moment_with_one(run):
+            [own] = [
+                m for m in moments if m["stream"] == run["stream"] and m["frame"] <= run["frame"] <= m["last_frame"]
+            ]
+            return any(
+                chosen(r) for r in before if r["stream"] == run["stream"] and own["frame"] <= r["frame"] <= run["frame"]
+            )
+
+        assert after == [run for run in before if not in_a_moment_with_one(run)]
+        assert archive.page(0, 1000)["evicted"] == (after != before)
+        assert counts["frames"] == 300 - len(frames_in(after))
+        assert frames_in(all_moments(archive)) == frames_in(after)
+        assert {row[0] for row in db.execute("SELECT id FROM thumbnails")} == {
+            hit["id"] for hit in all_moments(archive)
+        }
+        sizes = "SELECT (SELECT total(bytes) FROM blocks) + (SELECT total(length(image)) FROM thumbnails)"
+        assert fact(db, "archive_bytes") == db.execute(sizes).fetchone()[0]

@@ -1,10 +1,10 @@
 """When rounds start, on a simulated clock and with the training itself left out."""
 
-import threading
 from types import SimpleNamespace
 
 import pytest
 
+from hpq_device.generations.models import Models
 from hpq_device.rounds import scheduler
 from hpq_device.state.folder import State
 from hpq_edge.settings import Settings
@@ -24,7 +24,7 @@ def rounds_in(tmp_path, monkeypatch):
     monkeypatch.setattr(scheduler.jobs, "store", store)
     monkeypatch.setattr(scheduler.RoundScheduler, "_run", lambda self: starts.append(clock.now))
     with (state := State(tmp_path)).writing(0) as db:
-        rounds = scheduler.RoundScheduler(state, db, Settings(round_samples=20), threading.Event())
+        rounds = scheduler.RoundScheduler(Models(state), db, Settings(round_samples=20))
 
         def watch(seconds, scene, samples, step=30):
             """How many rounds start while that many samples of a scene arrive at each step."""
@@ -37,7 +37,7 @@ def rounds_in(tmp_path, monkeypatch):
             return len(starts) - before
 
         yield watch
-        rounds.close()
+        rounds.cancel()
 
 
 def test_a_quiet_scene_gets_one_round(rounds_in):

@@ -50,8 +50,8 @@ def test_a_file_that_is_not_video_is_refused(tmp_path, name):
 
 
 def started(source, once):
-    reading = Reading(32, 0, once, threading.Event(), threading.Event())
-    reader = StreamReader("s", parse_source(source), reading, 0, lambda fingerprint: 0)
+    reading = Reading(32, 0, once, threading.Event())
+    reader = StreamReader("s", parse_source(source), reading, 0, lambda mark: (0, False))
     reader.start()
     return reader
 
@@ -60,7 +60,7 @@ def test_a_live_stream_drops_its_oldest_frames(monkeypatch):
     monkeypatch.setattr(readers, "QUEUE_FRAMES", 4)
     reader = started("demo", once=False)
     wait_for(lambda: reader._dropped > 2)
-    reader.reading.stop.set()
+    reader.stop()
     frames, dropped = reader.take()
     assert [frame.position for frame in frames] == list(range(dropped, dropped + 4))
 

@@ -110,14 +110,16 @@ def test_running_out_of_memory_shrinks_the_batch():
 @given(sizes=st.lists(st.integers(1, 60), min_size=1, max_size=6), budget=st.integers(3, 150))
 def test_every_selection_keeps_distinct_samples_within_the_budget(name, sizes, budget):
     rng, scenes = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
-    kept = choose_replay(rng.random(len(scenes)), scenes, Settings(replay=name, replay_size=budget).training, rng)
+    kept = choose_replay(
+        rng.random(len(scenes)), scenes, scenes >= 0, Settings(replay=name, replay_size=budget).training, rng
+    )
     assert len({sample.index for sample in kept}) == len(kept) == (0 if name == "none" else min(budget, sum(sizes)))
 
 
 @pytest.mark.parametrize(("name", "strata"), [("mixed", [4, 4, 4]), ("easy", [12, 0, 0]), ("hard", [0, 0, 12])])
 def test_strata_are_thirds_by_difficulty(name, strata):
     settings = Settings(replay=name, replay_size=12).training
-    kept = choose_replay(np.arange(90.0), np.zeros(90), settings, np.random.default_rng(0))
+    kept = choose_replay(np.arange(90.0), np.zeros(90), np.ones(90, bool), settings, np.random.default_rng(0))
     assert np.bincount([sample.index // 30 for sample in kept], minlength=3).tolist() == strata
     assert all(sample.stratum == ("easy", "medium", "hard")[sample.index // 30] for sample in kept)
 

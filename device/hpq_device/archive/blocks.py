@@ -4,24 +4,25 @@ A run is consecutive frames with one code, and has an id. A moment is consecutiv
 its first run's id. A block is consecutive moments of one stream and one generation.
 """
 
+import functools
 import sqlite3
 import zlib
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from hpq_device.sketches import SIGNATURE_BYTES
-from hpq_device.state.database import Connection
+from hpq_device.state.database import Connection, add_to_fact
 from hpq_edge import codes
 from hpq_edge.bundle import Manifest
+from hpq_edge.sketches import SIGNATURE_BYTES
 
 MAX_RUNS = 512
 START = np.dtype("<u2")
 
 
-class _Details(msgspec.Struct, array_like=True):
+class _Packed(msgspec.Struct, array_like=True):
     first_frame: int
     id_steps: list[int]
     lengths: list[int]
@@ -29,8 +30,51 @@ class _Details(msgspec.Struct, array_like=True):
     sources: list[str]
 
 
+class Details(NamedTuple):
+    """All that a search does not need until it describes a hit."""
+
+    ids: np.ndarray
+    frames: np.ndarray  # each run's first, and then the frame after the block
+    milliseconds: np.ndarray
+    sources: list[str]
+
+
+@functools.lru_cache(256)
+def details_of(blob: bytes) -> Details:
+    packed = msgspec.msgpack.decode(zlib.decompress(blob), type=_Packed)
+    columns = (packed.id_steps, [packed.first_frame, *packed.lengths], packed.millisecond_steps)
+    ids, frames, milliseconds = (np.fromiter(steps, np.int64, len(steps)).cumsum() for steps in columns)
+    return Details(ids, frames, milliseconds, packed.sources)
+
+
+def starts_of(row: sqlite3.Row) -> np.ndarray:
+    return np.frombuffer(row["starts"], START)
+
+
+def codes_of(row: sqlite3.Row, manifest: Manifest) -> np.ndarray:
+    packed = np.frombuffer(row["codes"], np.uint8).reshape(len(details_of(row["details"]).ids), -1)
+    return codes.unpack(packed, manifest.codebooks, manifest.codewords)
+
+
+def spans(row: sqlite3.Row, firsts: Any, ends: Any) -> list[dict[str, Any]]:
+    """Describes the runs from each first up to each end. Both index the block's runs."""
+    details, stream, generation = details_of(row["details"]), row["stream"], row["generation"]
+    columns = (
+        details.ids[firsts],
+        details.frames[firsts],
+        details.frames[ends] - 1,
+        details.milliseconds[firsts] / 1000,
+    )
+    return [
+        {"id": run, "stream": stream, "frame": frame, "last_frame": last, "time": time, "generation": generation}
+        for run, frame, last, time in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+
+
 @dataclass
 class Block:
+    """A block that is being written."""
+
     stream: str
     generation: int
     first_frame: int
@@ -44,60 +88,42 @@ class Block:
     signatures: list[bytes] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
 
-    def save(self, db: Connection, codewords: int) -> int:
-        """Inserts or replaces its row, and returns the bytes that it takes."""
+    def save(self, db: Connection, codewords: int) -> None:
+        """Inserts or replaces its row."""
         id_steps, time_steps = (np.diff(values, prepend=0).tolist() for values in (self.ids, self.milliseconds))
-        details = _Details(self.first_frame, id_steps, self.lengths, time_steps, self.sources)
+        packed = _Packed(self.first_frame, id_steps, self.lengths, time_steps, self.sources)
         blobs = (
             codes.pack(np.frombuffer(b"".join(self.codes), np.uint8).reshape(len(self.ids), -1), codewords).tobytes(),
             np.array(self.starts, START).tobytes(),
             b"".join(self.signatures),
-            zlib.compress(msgspec.msgpack.encode(details)),
+            zlib.compress(msgspec.msgpack.encode(packed)),
         )
         size, times = sum(map(len, blobs)), (min(self.milliseconds) / 1000, max(self.milliseconds) / 1000)
-        row = (self.ids[0], self.ids[-1], self.stream, self.generation, *times, size, *blobs)
-        db.execute("INSERT OR REPLACE INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        return size
+        frames = (self.first_frame, self.first_frame + sum(self.lengths) - 1)
+        remove(db, self.ids[0])
+        row = (self.ids[0], self.ids[-1], self.stream, self.generation, *times, size, *blobs, *frames)
+        db.execute(f"INSERT INTO blocks VALUES ({', '.join('?' * len(row))})", row)
+        add_to_fact(db, "archive_bytes", size)
 
     @classmethod
-    def load(cls, row: sqlite3.Row, manifest: Manifest) -> "Block":
-        details = msgspec.msgpack.decode(zlib.decompress(row["details"]), type=_Details)
-        packed = np.frombuffer(row["codes"], np.uint8).reshape(len(details.lengths), -1)
+    def part_of(cls, row: sqlite3.Row, manifest: Manifest, first: int, end: int) -> "Block":
+        """Some runs of a stored block. The first of them must begin a moment."""
+        details, starts = details_of(row["details"]), starts_of(row)
+        moments = np.flatnonzero((starts >= first) & (starts < end))
         return cls(
             row["stream"],
             row["generation"],
-            details.first_frame,
-            np.cumsum(details.id_steps).tolist(),
-            details.lengths,
-            np.cumsum(details.millisecond_steps).tolist(),
-            _rows(codes.unpack(packed, manifest.codebooks, manifest.codewords).tobytes(), manifest.codebooks),
-            np.frombuffer(row["starts"], START).tolist(),
-            _rows(row["signatures"], SIGNATURE_BYTES),
-            details.sources,
+            int(details.frames[first]),
+            details.ids[first:end].tolist(),
+            np.diff(details.frames[first : end + 1]).tolist(),
+            details.milliseconds[first:end].tolist(),
+            list(map(bytes, codes_of(row, manifest)[first:end])),
+            (starts[moments] - first).tolist(),
+            [row["signatures"][n * SIGNATURE_BYTES : (n + 1) * SIGNATURE_BYTES] for n in moments],
+            [details.sources[n] for n in moments],
         )
 
-    def frames(self) -> np.ndarray:
-        """Each run's first frame, and then the frame after the block."""
-        return np.cumsum([self.first_frame, *self.lengths])
 
-    def runs(self) -> list[dict[str, Any]]:
-        frames = self.frames().tolist()
-        return [{**self._span(run, run + 1, frames), "code": list(code)} for run, code in enumerate(self.codes)]
-
-    def moments(self, numbers: list[int]) -> list[dict[str, Any]]:
-        frames, bounds = self.frames().tolist(), [*self.starts, len(self.ids)]
-        return [{**self._span(bounds[n], bounds[n + 1], frames), "source": self.sources[n]} for n in numbers]
-
-    def _span(self, first: int, end: int, frames: list[int]) -> dict[str, Any]:
-        return {
-            "id": self.ids[first],
-            "stream": self.stream,
-            "frame": frames[first],
-            "last_frame": frames[end] - 1,
-            "time": self.milliseconds[first] / 1000,
-            "generation": self.generation,
-        }
-
-
-def _rows(data: bytes, width: int) -> list[bytes]:
-    return [data[start : start + width] for start in range(0, len(data), width)]
+def remove(db: Connection, first_id: int) -> None:
+    for (size,) in db.execute("DELETE FROM blocks WHERE first_id = ? RETURNING bytes", (first_id,)).fetchall():
+        add_to_fact(db, "archive_bytes", -size)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from hpq_device.archive.blocks import MAX_RUNS, Block
-from hpq_device.sketches import signature
 from hpq_device.state.database import Connection, add_to_fact, fact, set_fact
 from hpq_device.streams.frame import Frame
 from hpq_edge.bundle import Manifest
 from hpq_edge.images import to_jpeg
+from hpq_edge.sketches import signature
 
 ALIKE = 0.92  # cosine to the moment's first frame
 CUT = 0.6  # a change this large ends even the shortest moment
@@ -17,7 +17,10 @@ THUMBNAIL_QUALITY = 80
 
 
 class ArchiveWriter:
-    def __init__(self, db: Connection, stream: str, next_frame: int, manifest: Manifest) -> None:
+    def __init__(
+        self, db: Connection, stream: str, next_frame: int, manifest: Manifest, thumbnails: bool = True
+    ) -> None:
+        self.thumbnails = thumbnails
         self.db, self.stream, self.next_frame, self.manifest = db, stream, next_frame, manifest
         self._unsaved = False
         self._moment: tuple[Frame, np.ndarray, int] | None  # its first frame, with features and number
@@ -35,9 +38,10 @@ class ArchiveWriter:
                 block.starts.append(len(block.ids))
                 block.signatures.append(signature(direction))
                 block.sources.append(frame.source)
-                thumbnail = to_jpeg(frame.pixels, THUMBNAIL_QUALITY)
-                self.db.execute("INSERT INTO thumbnails VALUES (?, ?)", (last_id + 1, thumbnail))
-                thumbnail_bytes += len(thumbnail)
+                if self.thumbnails:
+                    thumbnail = to_jpeg(frame.pixels, THUMBNAIL_QUALITY)
+                    self.db.execute("INSERT INTO thumbnails VALUES (?, ?)", (last_id + 1, thumbnail))
+                    thumbnail_bytes += len(thumbnail)
             if begins or code != block.codes[-1]:
                 last_id += 1
                 block.ids.append(last_id)
@@ -58,10 +62,7 @@ class ArchiveWriter:
 
     def save(self) -> None:
         if self._unsaved:
-            # Asked of the database, since eviction may have taken an earlier copy.
-            saved = self.db.execute("SELECT bytes FROM blocks WHERE first_id = ?", self._block.ids[:1]).fetchone()
-            size = self._block.save(self.db, self.manifest.codewords)
-            add_to_fact(self.db, "archive_bytes", size - (saved[0] if saved else 0))
+            self._block.save(self.db, self.manifest.codewords)
             self._unsaved = False
 
     def _open_block(self) -> None:

@@ -2,7 +2,7 @@ import itertools
 
 import click
 
-from hpq_edge.options import Invocation, shared_options
+from hpq_edge.options import Invocation, region_option, shared_options
 
 FRAMES_AT_ONCE = 32
 
@@ -10,26 +10,29 @@ FRAMES_AT_ONCE = 32
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @click.option("--generation", type=int, metavar="N", help="Use this generation, not the live one.")
+@region_option
 @shared_options()
-def encode(call: Invocation, files: tuple[str, ...], generation: int | None) -> None:
+def encode(call: Invocation, files: tuple[str, ...], generation: int | None, region: str | None) -> None:
     """Print the code of each image or frame in these files and folders. Nothing is added to the archive."""
     from hpq_device.commands.inputs import counted_frames, finite_sources
-    from hpq_device.models import Models
-    from hpq_device.rounds.foreground import ensure_first_generation
+    from hpq_device.generations.models import Models
+    from hpq_device.rounds.foreground import ensure_live_generation
     from hpq_device.state.folder import State
 
-    state, sources = State(call.state), finite_sources(files)
-    ensure_first_generation(state, call.settings)
-    encoder = Models(state).encoder(generation)
+    state, sources = State(call.state), finite_sources(files, region)
+    ensure_live_generation(state, call.settings)
+    models = Models(state)
+    manifest = models.manifest(models.number(generation))
     for source in sources:  # one at a time, so that a bad file does not cost the codes of those before it
-        frames = counted_frames([source], encoder.size)
+        frames = counted_frames([source], manifest.size[0])
         while batch := list(itertools.islice(frames, FRAMES_AT_ONCE)):
-            for frame, code in zip(batch, encoder.encode([frame.pixels for frame in batch]).code.tolist(), strict=True):
+            codes, bridged = models.codes([frame.pixels for frame in batch], manifest.generation)
+            for frame, code in zip(batch, codes.tolist(), strict=True):
                 record = {
                     "source": frame.source,
                     "frame": frame.position,
-                    "generation": encoder.generation,
+                    "generation": manifest.generation,
                     "code": code,
-                }
+                } | ({"bridged": True} if bridged else {})
                 place = frame.source if frame.still else f"{frame.source} frame {frame.position}"
-                call.emit(record, f"{place}  generation {encoder.generation}  {' '.join(map(str, code))}")
+                call.emit(record, f"{place}  generation {manifest.generation}  {' '.join(map(str, code))}")

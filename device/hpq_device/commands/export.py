@@ -22,15 +22,15 @@ def export(call: Invocation, out: Path, generation: int | None, wanted: str | No
     """Write encoder.onnx, which stock ONNX Runtime runs by itself, and manifest.json."""
     from hpq_device.rounds import foreground
     from hpq_device.state.folder import State
-    from hpq_device.state.generations import folder_of
+    from hpq_device.state.generations import whole_folder_of
 
     state = State(call.state)
     out.mkdir(parents=True, exist_ok=True)
-    foreground.ensure_first_generation(state, call.settings)
-    manifest = bundle.read_manifest(folder_of(state, generation))
+    foreground.ensure_live_generation(state, call.settings)
+    manifest = bundle.read_manifest(whole_folder_of(state, generation))
     if wanted and wanted != manifest.precision:
-        manifest = bundle.read_manifest(folder_of(state, foreground.convert(state, manifest.generation, wanted)))
-    folder = folder_of(state, manifest.generation)
+        manifest = bundle.read_manifest(whole_folder_of(state, foreground.convert(state, manifest.generation, wanted)))
+    folder = whole_folder_of(state, manifest.generation)
     (out / bundle.ENCODER).write_bytes(bundle.read_encoder_graph(folder))
     shutil.copyfile(folder / bundle.MANIFEST, out / bundle.MANIFEST)
     text = f"Wrote generation {manifest.generation} ({manifest.precision}) to {out / bundle.ENCODER}."

@@ -1,18 +1,20 @@
 """The files and folders that commands are given."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from hpq_device.streams.files import source_frames
 from hpq_device.streams.frame import Frame
 from hpq_device.streams.sources import Source, parse_source
 from hpq_edge.console import live_line
 from hpq_edge.errors import UserError
+from hpq_edge.regions import Region
 
 
-def finite_sources(texts: Iterable[str]) -> list[Source]:
-    sources = [parse_source(text) for text in texts]
+def finite_sources(texts: Iterable[str], region: str | None = None) -> list[Source]:
+    sources = [replace(parse_source(text), region=Region(region) if region else None) for text in texts]
     for source in sources:
-        if source.kind == "camera":
+        if source.kind in ("camera", "csi"):
             raise UserError(f"{source.shown} never ends; give files or folders, or use `hpq-edge daemon`.")
     return sources
 

@@ -21,5 +21,6 @@ def status(call: Invocation) -> None:
         + (" (one is {stage}: {done:.0%})".format(**now["training"]) if now["training"] else ""),
         "replay": "{easy} easy, {medium} medium, {hard} hard".format(**now["replay"]),
     }
+    lines |= {"problem": now["problem"]} if now["problem"] else {}
     streams = [("stream", "{name}: {frames:,} frames from {source} ({condition})".format(**s)) for s in now["streams"]]
     call.emit(now, "\n".join(f"{name:<11}{value}" for name, value in (*lines.items(), *streams)))

@@ -5,35 +5,37 @@ import time
 import click
 import msgspec
 
-from hpq_edge.options import LEARNING, Invocation, shared_options
+from hpq_edge.options import LEARNING, Invocation, region_option, shared_options
 
 READING_SHARE = 0.1  # of --minutes
 
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
+@region_option
 @shared_options(*LEARNING)
-def train(call: Invocation, sources: tuple[str, ...]) -> None:
+def train(call: Invocation, sources: tuple[str, ...], region: str | None) -> None:
     """Run one round on these images, videos or folders, with the replay buffer mixed in.
 
     The candidate goes live only if it passes the gate. A refusal still exits with 0.
     """
     started = time.monotonic()
     from hpq_device.commands.inputs import counted_frames, finite_sources
-    from hpq_device.models import Models
+    from hpq_device.generations.models import Models
     from hpq_device.rounds import foreground, jobs
     from hpq_device.rounds.material import gather
     from hpq_device.state import generations, samples
     from hpq_device.state.folder import State
 
-    state, parsed = State(call.state), finite_sources(sources)
-    foreground.ensure_first_generation(state, call.settings)
+    state, parsed = State(call.state), finite_sources(sources, region)
+    foreground.ensure_live_generation(state, call.settings)
     size = call.settings.model(Models(state).manifest(generations.live(state.db)).model).size
     seconds = READING_SHARE * call.settings.training.minutes * 60 or math.inf
     fresh = gather(counted_frames(parsed, size, shuffle=True), time.monotonic() + seconds)
     waiting = time.monotonic()
     with foreground.only_job(state):
         started += time.monotonic() - waiting  # another round's time is not this one's
+        foreground.retire_old_generations(state, call.settings)
         material = itertools.chain(fresh, samples.read(state.db, pool=False))
         folder = jobs.prepare(state, "round", call.settings, material, started=started)
         fresh.clear()

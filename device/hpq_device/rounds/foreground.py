@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 
 from hpq_device import changes
+from hpq_device.generations import health, retirement
+from hpq_device.generations.models import Models
 from hpq_device.rounds import jobs
 from hpq_device.rounds.child import run_in_child
 from hpq_device.rounds.jobs import Result
@@ -31,6 +33,7 @@ def only_job(state: State) -> Iterator[None]:
     try:
         yield
     finally:
+        jobs.discard(state)
         state.round_lock.release()
 
 
@@ -38,15 +41,27 @@ def run_and_store(state: State, folder: RoundFolder) -> Result:
     with progress_bar() as progress:
         progress("starting the trainer", 0)
         run_in_child(folder, progress, threading.Event())
-    return changes.submit(state, changes.StoreJob())
+    return changes.submit(state, changes.StoreJob(), Result)
 
 
-def ensure_first_generation(state: State, settings: Settings) -> None:
+def ensure_live_generation(state: State, settings: Settings) -> None:
+    """Builds generation 0 for a new state, and steps back from a damaged generation."""
     if generations.live(state.db) is None:
         with only_job(state):
             if generations.live(state.db) is None:
                 log.info("Building generation 0 from %s, once.", settings.model().backbone)
                 run_and_store(state, jobs.prepare(state, "first", settings))
+    elif health.damage(generations.folder_of(state, None)):
+        changes.submit(state, changes.FallBack())
+        log.warning("The live generation was damaged, so generation %s took its place.", generations.live(state.db))
+
+
+def retire_old_generations(state: State, settings: Settings) -> None:
+    models = Models(state)
+    if numbers := retirement.due(models, state.db, settings.daemon):
+        with progress_bar() as progress:
+            retirement.build_bridge(models, numbers, progress)
+        changes.submit(state, changes.Retire(numbers))
 
 
 def convert(state: State, generation: int, precision: str) -> int:

@@ -1,5 +1,6 @@
 """Fills the state folder's round folder, and stores what comes back in it. Hold `state.round_lock` throughout."""
 
+import contextlib
 import shutil
 from collections.abc import Iterable
 from typing import Literal
@@ -30,7 +31,7 @@ def prepare(
     started: float | None = None,
 ) -> RoundFolder:
     """The parent is the live generation unless one is named."""
-    source = None if kind == "first" else generations.folder_of(state, parent)
+    source = None if kind == "first" else generations.whole_folder_of(state, parent)
     model = settings.model(bundle.read_manifest(source).model if source else None)
     shutil.rmtree(state.round, ignore_errors=True)
     state.round.mkdir(mode=0o700)
@@ -40,6 +41,13 @@ def prepare(
     )
     folder.write_job(job, material)
     return folder
+
+
+def discard(state: State) -> None:
+    """Removes what an unfinished job left, except the trainer's log."""
+    shutil.rmtree(RoundFolder(state.round).candidate, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        RoundFolder(state.round).samples_file.unlink()
 
 
 def store(state: State, db: Connection) -> Result:

@@ -10,6 +10,7 @@ from hpq_device.streams.frame import Frame
 from hpq_edge.errors import UserError
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import MIN_SAMPLES, Sample
+from hpq_edge.looks import cells_of
 
 MAX_SAMPLES = 20_000
 ENOUGH_SAMPLES = 200
@@ -25,7 +26,7 @@ def gather(frames: Iterable[Frame], deadline: float) -> list[Sample]:
     motion, rng = MotionFilter(), random.Random(0)
     scenes: dict[str, int] = {}
     samples: list[Sample] = []
-    for count, frame in enumerate(filter(motion.moved, frames)):
+    for count, frame in enumerate(frame for frame in frames if frame.still or motion.moved(cells_of(frame.pixels))):
         if time.monotonic() > deadline and count >= ENOUGH_SAMPLES:
             log.info("The time for reading is used up, so the round trains on %s samples.", f"{len(samples):,}")
             break

@@ -1,15 +1,19 @@
-"""Starts the daemon's rounds: by need, one at a time, and within a share of the machine's time."""
+"""Starts the daemon's rounds and retirements: by need, one at a time, and within a share of the time."""
 
+import logging
 import math
+import sqlite3
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
+from hpq_device.generations import retirement
+from hpq_device.generations.models import Models
 from hpq_device.rounds import jobs
 from hpq_device.rounds.child import run_in_child
-from hpq_device.state import events, samples
+from hpq_device.state import events, generations, samples
 from hpq_device.state.database import Connection, fact, set_fact
-from hpq_device.state.folder import State
+from hpq_device.system import return_freed_memory
 from hpq_edge.errors import UserError
 from hpq_edge.job import MIN_SAMPLES
 from hpq_edge.settings import Settings
@@ -19,38 +23,54 @@ REPEAT_SECONDS = 60.0
 MAX_REPEAT_SECONDS = 24 * 3600.0
 FIRST_RETRY_SECONDS = 30.0
 MAX_RETRY_SECONDS = 6 * 3600.0
+log = logging.getLogger(__name__)
 
 
 class RoundScheduler:
-    def __init__(self, state: State, db: Connection, settings: Settings, stop: threading.Event) -> None:
-        self.state, self.db, self.settings, self.stop = state, db, settings, stop
+    def __init__(self, models: Models, db: Connection, settings: Settings) -> None:
+        self.models, self.state, self.db, self.settings = models, models.state, db, settings
         self.progress: tuple[str, float] | None = None
-        self._worker = ThreadPoolExecutor(1, "round")
+        self._worker, self._stop = ThreadPoolExecutor(1, "round"), threading.Event()
         self._running: Future[None] | None = None
+        self._retiring: list[int] = []  # while the running job is the bridge's, not a round
+        self._considered: tuple[int | None, int | None] | None = None  # the generations when retirement last was
         self._started = self._rested = 0.0
         self._quiet_since = math.inf
         self._failures = self._repeats = self._newest_sample = 0
         self._had_last_call = False
 
     def step(self, last_call: bool) -> bool:
-        """True while a round runs or is owed. At the `last_call`, whatever is waiting gets one more at once."""
-        if self._running and self._running.done():
-            self._finish(self._running)
+        """True while a job runs or is owed. At the `last_call`, whatever is waiting gets one more round at once."""
+        if (running := self._running) and running.done():
+            try:
+                self._finish(running)
+            finally:
+                self._release()
         if self._running:
             return True
-        if not self.settings.daemon.train or not self._due(last_call):
-            return False
+        now = generations.live(self.db), generations.latest(self.db)
+        retiring = retirement.due(self.models, self.db, self.settings.daemon) if now != self._considered else []
+        if not retiring:
+            self._considered = now
+            if not (self.settings.daemon.train and self._due(last_call)):
+                return False
+        self.db.commit()  # the worker reads through a connection of its own
         if self.state.try_round_lock():
-            self.db.commit()  # the worker reads through a connection of its own
             self._newest_sample = self.db.execute("SELECT max(id) FROM samples").fetchone()[0]
             self._started, self.progress = time.monotonic(), ("starting", 0)
-            self._running, self._had_last_call = self._worker.submit(self._run), last_call
+            self._retiring, self._considered = retiring, now
+            self._had_last_call = self._had_last_call if retiring else last_call
+            self._running = self._worker.submit(self._bridge if retiring else self._run)
         return True
 
-    def close(self) -> None:
-        """After `stop` is set. An unfinished round's pool stays for the next start."""
-        self._worker.shutdown()
-        self.state.round_lock.release()
+    def cancel(self) -> None:
+        """An unfinished round's pool stays for the next."""
+        if self._running:
+            self._stop.set()
+            wait([self._running])
+            self._stop.clear()
+            self._considered, self._had_last_call = None, False
+            self._release()
 
     def _due(self, last_call: bool) -> bool:
         # Samples that the gate has refused stay in the pool, but only new ones earn another try.
@@ -74,26 +94,41 @@ class RoundScheduler:
     def _run(self) -> None:
         material = samples.read(self.state.db, pool=True)
         folder = jobs.prepare(self.state, "round", self.settings, material, started=self._started)
-        run_in_child(folder, self._report, self.stop, background=True)
+        run_in_child(folder, self._report, self._stop, background=True)
+
+    def _bridge(self) -> None:
+        retirement.build_bridge(self.models, self._retiring, self._report)
 
     def _report(self, stage: str, done: float) -> None:
+        if self._stop.is_set():
+            raise UserError("The job was stopped before its end.")
         self.progress = (stage, done)
 
     def _finish(self, running: Future[None]) -> None:
         rest = (time.monotonic() - self._started) * (1 / self.settings.daemon.training_share - 1)
+        retry = min(_doubled(FIRST_RETRY_SECONDS, self._failures), MAX_RETRY_SECONDS)
+        if self._retiring:
+            if error := running.exception():
+                log.warning("Old generations could not be retired (%s); the next round tries again.", error)
+            else:
+                retirement.retire(self.state, self.db, self._retiring)
+            return_freed_memory()
+            return
+        # Counted as a failure until it is stored, since storing can fail too.
+        self._rested, self._failures = time.monotonic() + max(rest, retry), self._failures + 1
         try:
             running.result()
-        except (UserError, OSError) as error:
+        except (UserError, OSError, sqlite3.OperationalError) as error:
             events.record(self.db, "round_failed", reason=str(error))
-            rest = max(rest, min(_doubled(FIRST_RETRY_SECONDS, self._failures), MAX_RETRY_SECONDS))
-            self._failures += 1
         else:
             set_fact(self.db, "tried_through", self._newest_sample)
             jobs.store(self.state, self.db)
-            self._failures, self._repeats = 0, self._repeats + 1
+            self._rested, self._failures, self._repeats = time.monotonic() + rest, 0, self._repeats + 1
+
+    def _release(self) -> None:
+        jobs.discard(self.state)
         self.state.round_lock.release()
         self._running, self.progress, self._quiet_since = None, None, math.inf
-        self._rested = time.monotonic() + rest
 
 
 def _doubled(seconds: float, times: int) -> float:

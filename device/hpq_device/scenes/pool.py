@@ -5,32 +5,32 @@ import random
 
 import numpy as np
 
-from hpq_device import sketches
 from hpq_device.state import samples
 from hpq_device.state.database import Connection
 from hpq_device.streams.frame import Frame
+from hpq_edge import looks, sketches
 from hpq_edge.images import to_jpeg
+from hpq_edge.retrieval import unit
 
-DUPLICATE = 0.97  # cosine between sketches
-REMEMBERED = 2048  # sketches of each scene
+REMEMBERED = 4096  # outlines of each scene
 OPEN_SCENES = 32
 
 
 class _Sketches:
-    """A ring of one scene's newest sketches, those of samples already trained on included."""
+    """A ring of one scene's newest outlines, those of samples already trained on included."""
 
     def __init__(self, db: Connection, scene: int) -> None:
         self.rows, self.count = np.empty((REMEMBERED, sketches.DIMENSIONS), np.float32), 0
         query = "SELECT sketch FROM samples WHERE scene = ? AND sketch IS NOT NULL ORDER BY id DESC LIMIT ?"
         for (stored,) in reversed(db.execute(query, (scene, REMEMBERED)).fetchall()):
-            self.add(np.frombuffer(stored, "<f2"))
+            self.add(unit(np.frombuffer(stored, "<f2").astype(np.float32)))
 
     def add(self, sketch: np.ndarray) -> None:
         self.rows[self.count % REMEMBERED] = sketch
         self.count += 1
 
     def has(self, sketch: np.ndarray) -> bool:
-        return bool((self.rows[: self.count] @ sketch).max(initial=-1) > DUPLICATE)
+        return bool((self.rows[: self.count] @ sketch).max(initial=-1) > looks.DUPLICATE)
 
 
 class Pool:
@@ -45,21 +45,14 @@ class Pool:
         self._held = dict(self.db.execute("SELECT scene, count(*) FROM samples WHERE role = 'pool' GROUP BY scene"))
         self._offered = dict(self._held)
 
-    def offer(self, scene: int, frames: list[Frame], features: np.ndarray) -> None:
+    def offer(self, scene: int, frames: list[Frame], cells: np.ndarray) -> None:
         known = self._sketches(scene)
-        for frame, sketch in zip(frames, sketches.sketch(features), strict=True):
+        for frame, sketch in zip(frames, looks.outline(cells), strict=True):
             if not known.has(sketch):
                 known.add(sketch)
                 if self._make_room(scene):
-                    self.db.execute(
-                        "INSERT INTO samples (scene, role, video_time, sketch, image) VALUES (?, 'pool', ?, ?, ?)",
-                        (
-                            scene,
-                            None if frame.still else frame.time,
-                            sketch.astype("<f2").tobytes(),
-                            to_jpeg(frame.pixels),
-                        ),
-                    )
+                    stored = sketch.astype("<f2").tobytes(), to_jpeg(frame.pixels)
+                    samples.add_to_pool(self.db, scene, frame.time, frame.still, *stored)
                     self._held[scene] = self._held.get(scene, 0) + 1
 
     def _make_room(self, scene: int) -> bool:

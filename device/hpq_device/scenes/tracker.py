@@ -1,48 +1,43 @@
 """Follows one stream from scene to scene. A frame reaches the pool only once its scene is settled."""
 
-from typing import NamedTuple
+import itertools
 
 import numpy as np
 
-from hpq_device.scenes import detector
-from hpq_device.scenes.detector import Scene
+from hpq_device.scenes import correlated, shuffled
 from hpq_device.scenes.pool import Pool
+from hpq_device.scenes.scene import SAME_VIEW, Scene, Sighting, Views, features_of
 from hpq_device.state import events
 from hpq_device.state.database import Connection
 from hpq_device.streams.frame import Frame
+from hpq_edge import looks
 from hpq_edge.encoder import Encoder
 from hpq_edge.images import read_image, to_jpeg
 from hpq_edge.retrieval import unit
 
 CHECK_EVERY = 8
+PHOTO_LEVELS = (40, 235)
 KNOWN_SCENES = 64  # of a stream, that can be returned to
-
-
-class Sighting(NamedTuple):
-    frame: Frame
-    number: int
-    features: np.ndarray  # a unit vector
-    moved: bool
 
 
 class SceneTracker:
     def __init__(self, db: Connection, stream: str, pool: Pool, encoder: Encoder) -> None:
         self.db, self.stream, self.pool, self.encoder = db, stream, pool, encoder
+        self.present = next(iter(self._known()), None)
+        self._arrivals: list[Sighting] = []
         self._window: list[Sighting] = []
-        self._unchecked = 0
+        self._unrelated_start, self._shuffled = True, False
         self._loaded: dict[int, Scene] = {}
-        self._present = next(iter(self._known()), None)
 
     def observe(self, sighting: Sighting) -> None:
-        if self._present is None:
+        if self.present is None:
             self._enter(None, sighting)
-        self._window.append(sighting)
-        self._unchecked += 1
-        if self._unchecked == CHECK_EVERY:
-            self._unchecked = 0
+        self._arrivals.append(sighting)
+        if len(self._arrivals) >= (shuffled.CHECK_EVERY if self._shuffled else CHECK_EVERY) and self._take_arrivals():
             self._check()
 
     def settle_all(self) -> None:
+        self._take_arrivals()
         self._settle(len(self._window))
 
     def use(self, encoder: Encoder) -> None:
@@ -51,40 +46,73 @@ class SceneTracker:
         self.encoder = encoder
         if changed:
             self._loaded.clear()
+            self._take_arrivals()
             fresh = self._encode([sighting.frame.pixels for sighting in self._window])
             self._window = [old._replace(features=new) for old, new in zip(self._window, fresh, strict=True)]
 
+    def _take_arrivals(self) -> bool:
+        """Blank frames say nothing of any scene, and are nothing to learn from."""
+        arrivals, self._arrivals = self._arrivals, []
+        if not arrivals:
+            return False
+        cells = np.array([sighting.cells for sighting in arrivals])
+        # A photograph of water or of a field is flat too, but it is not also black or white.
+        meant = [
+            sighting.frame.still and PHOTO_LEVELS[0] < sighting.cells.mean() < PHOTO_LEVELS[1] for sighting in arrivals
+        ]
+        shown = ~looks.blank(cells) | meant
+        self._window += itertools.compress(arrivals, shown)
+        return bool(shown.any())
+
     def _check(self) -> None:
-        assert self._present is not None
-        scene, features = self._scene(self._present), _stacked(self._window)
-        independent = detector.shuffled(features)
-        if not len(scene.landmarks):
-            self.settle_all()
-        elif (onset := detector.find_onset(scene, features, independent)) is not None:
-            self._settle(onset)
-            others = [self._scene(number) for number in self._known() if number != scene.number]
-            known, first = detector.recognise(others, features[onset:]), self._window[0]
-            self._enter(known.number if known else None, first)
-            details = {"stream": self.stream, "frame": first.number, "time": first.frame.time, "scene": self._present}
-            events.record(self.db, "return" if known else "shift", **details)
-            self.settle_all()
-        else:
-            kept = detector.SHUFFLED_WINDOW if independent else detector.VIDEO_WINDOW
+        scene, newest = self._scene(self.present, self._window[0]), Views.of(self._window[-CHECK_EVERY::3])
+        self._shuffled = _is_shuffled(self._window, newest)
+        onset, kept = None, correlated.WINDOW
+        if not len(scene):
+            kept = 0
+        elif self._shuffled:
+            onset, kept = shuffled.find_onset(scene.landmarks.features, features_of(self._window)), shuffled.WINDOW
+        elif correlated.in_doubt(scene, newest):
+            onset = correlated.find_onset(scene, Views.of(self._window), self._unrelated_start)
+            kept = correlated.LONGEST_WINDOW
+        if onset is None:
             self._settle(len(self._window) - kept)
+            return
+        self._settle(onset)
+        known, first = self._recognise(), self._window[0]
+        self._enter(known, first)
+        details = {"stream": self.stream, "frame": first.number, "time": first.frame.time, "scene": self.present}
+        events.record(self.db, "return" if known else "shift", **details)
+        self.settle_all()
+
+    def _recognise(self) -> int | None:
+        others = [self._scene(number, self._window[0]) for number in self._known() if number != self.present]
+        others, views = [scene for scene in others if len(scene)], Views.of(self._window)
+        self._shuffled = _is_shuffled(self._window, views)
+        misfits = [
+            shuffled.misfit(scene.landmarks.features, views.features)
+            if self._shuffled
+            else correlated.misfit(scene, views)
+            for scene in others
+        ]
+        return others[int(np.argmin(misfits))].number if others and min(misfits) < 1 else None
 
     def _settle(self, count: int) -> None:
-        count = max(count, 0)
-        settled, self._window = [sighting for sighting in self._window[:count] if sighting.moved], self._window[count:]
-        if settled and self._present is not None:
-            features = _stacked(settled)
-            for slot, row in self._scene(self._present).absorb(features).items():
-                landmark = (self._present, slot, to_jpeg(settled[row].frame.pixels))
-                self.db.execute("INSERT OR REPLACE INTO landmarks VALUES (?, ?, ?)", landmark)
-            self.pool.offer(self._present, [sighting.frame for sighting in settled], features)
+        if count <= 0:
+            return
+        settled, self._window, self._unrelated_start = self._window[:count], self._window[count:], False
+        scene = self._scene(self.present, settled[0])
+        for landmark in scene.absorb(settled, self._shuffled):
+            self.db.execute(
+                "INSERT INTO landmarks SELECT ?1, coalesce(max(slot) + 1, 0), ?2, ?3 FROM landmarks WHERE scene = ?1",
+                (scene.number, to_jpeg(landmark.frame.pixels), landmark.frame.time),
+            )
+        if moved := [sighting for sighting in settled if sighting.moved]:
+            self.pool.offer(scene.number, [each.frame for each in moved], np.array([each.cells for each in moved]))
 
     def _enter(self, known: int | None, first: Sighting) -> None:
-        self._present = known or self.db.execute("INSERT INTO scenes (stream) VALUES (?)", (self.stream,)).lastrowid
-        self.db.execute("INSERT OR REPLACE INTO stretches VALUES (?, ?, ?)", (self.stream, first.number, self._present))
+        self.present = known or self.db.execute("INSERT INTO scenes (stream) VALUES (?)", (self.stream,)).lastrowid
+        self.db.execute("INSERT OR REPLACE INTO stretches VALUES (?, ?, ?)", (self.stream, first.number, self.present))
         for number in self._known(KNOWN_SCENES + 1)[KNOWN_SCENES:]:
             self.db.execute("DELETE FROM landmarks WHERE scene = ?", (number,))
             self._loaded.pop(number, None)
@@ -94,10 +122,16 @@ class SceneTracker:
         query = "SELECT scene FROM stretches WHERE stream = ? GROUP BY scene ORDER BY max(frame) DESC LIMIT ?"
         return [row[0] for row in self.db.execute(query, (self.stream, most))]
 
-    def _scene(self, number: int) -> Scene:
+    def _scene(self, number: int | None, like: Sighting) -> Scene:
+        """Its stored landmarks are brought to the size of `like`, since the model's size can change."""
+        assert number is not None
         if number not in self._loaded:
             rows = self.db.execute("SELECT image FROM landmarks WHERE scene = ? ORDER BY slot", (number,))
-            landmarks = self._encode([read_image(image, self.encoder.size).pixels for (image,) in rows])
+            images = [read_image(image, len(like.frame.pixels)).pixels for (image,) in rows]
+            landmarks = [
+                Sighting(Frame(pixels, 0, "", 0), 0, features, looks.cells_of(pixels), True)
+                for pixels, features in zip(images, self._encode(images), strict=True)
+            ]
             self._loaded[number] = Scene(number, landmarks)
         return self._loaded[number]
 
@@ -105,5 +139,7 @@ class SceneTracker:
         return unit(self.encoder.encode(images).features)
 
 
-def _stacked(sightings: list[Sighting]) -> np.ndarray:
-    return np.array([sighting.features for sighting in sightings])
+def _is_shuffled(window: list[Sighting], some: Views) -> bool:
+    """A fixed camera's frames are independent too when they are minutes apart, but they share a layout."""
+    agreement = np.einsum("nd,nd->n", some.layouts[1:], some.layouts[:-1])
+    return agreement.min(initial=1) < 2 * SAME_VIEW and shuffled.is_shuffled(features_of(window))

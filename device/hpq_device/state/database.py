@@ -1,13 +1,22 @@
 """SQLite connections, and the small table of named facts."""
 
+import contextlib
 import sqlite3
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from hpq_edge.errors import UserError
 
-FORMAT = 1
+FORMAT = 2  # formats/N.sql makes format N of the one before
 Connection = sqlite3.Connection
+
+
+class OldFormatError(Exception):
+    """Only the writer can bring the database up to date."""
 
 
 def connect(path: Path | None, *, write: bool) -> Connection:
@@ -17,16 +26,35 @@ def connect(path: Path | None, *, write: bool) -> Connection:
     version = db.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT:
         raise UserError(f"{path} was written by a newer hpq-edge; upgrade hpq-edge to open it.")
-    if version == 0 and path and not write:
+    if version < FORMAT and path and not write:
         db.close()
+        if version:
+            raise OldFormatError
         return connect(None, write=False)
-    if version == 0:
-        schema = Path(__file__).with_name("schema.sql").read_text()
-        db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT;")
-    db.executescript(
-        "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000;" if write else "PRAGMA query_only = ON;"
-    )
+    if version < FORMAT:
+        db.create_function("frame_in", 2, _frame_in)
+        steps = "".join((Path(__file__).parent / f"formats/{n + 1}.sql").read_text() for n in range(version, FORMAT))
+        db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;")
+    # secure_delete overwrites what is deleted, so no deleted picture lingers in a free page.
+    writer = "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000; PRAGMA secure_delete = ON;"
+    db.executescript(writer if write else "PRAGMA query_only = ON;")
     return db
+
+
+def _frame_in(details: bytes, last: bool) -> int:
+    """For formats/2.sql: a block's first or last frame."""
+    first, _, lengths, *_ = msgspec.msgpack.decode(zlib.decompress(details))
+    return first + sum(lengths) - 1 if last else first
+
+
+@contextlib.contextmanager
+def snapshot(db: Connection) -> Iterator[Connection]:
+    """All that is read inside is of one instant, while the daemon goes on writing."""
+    db.execute("BEGIN")
+    try:
+        yield db
+    finally:
+        db.rollback()
 
 
 def fact(db: Connection, name: str, default: Any = None) -> Any:

@@ -31,5 +31,6 @@ def describe(event: dict[str, Any]) -> str:
         "round_rejected": "The gate refused a round: {reason}.",
         "round_failed": "A round failed. {reason}",
         "generation_live": "Generation {generation} is live.",
+        "generation_damaged": "Generation {generation} is damaged, and was set aside. {reason}",
     }
     return sentences[event["type"]].format(**event)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from hpq_device.state.database import Connection, connect
+from hpq_device.state.database import Connection, OldFormatError, connect
 from hpq_edge.errors import UserError
 
 
@@ -21,6 +21,7 @@ class State:
         self.path = path.expanduser().absolute()
         self.database = self.path / "state.sqlite"
         self.generations = self.path / "generations"
+        self.bridge = self.generations / "bridge.safetensors"
         self.round = self.path / "round"
         self.inbox = self.path / "inbox"
         # Held from the start of a job until its result is stored, so there is one at a time.
@@ -84,7 +85,7 @@ class State:
 
     def bytes(self) -> int:
         total = 0
-        for path in (*self.path.glob("state.sqlite*"), *self.generations.glob("*/*")):
+        for path in (*self.path.glob("state.sqlite*"), self.bridge, *self.generations.glob("*/*")):
             with contextlib.suppress(FileNotFoundError):
                 total += path.stat().st_size
         return total
@@ -92,5 +93,8 @@ class State:
     def _connect(self, path: Path | None, *, write: bool) -> Connection:
         try:
             return connect(path, write=write)
+        except OldFormatError:
+            with self.writing(patience=5):
+                return connect(path, write=write)
         except sqlite3.DatabaseError as error:
             raise UserError(f"{path} cannot be opened ({error}); restore it, or use a new --state.") from error

@@ -1,6 +1,6 @@
 """The numbered models of a state folder, and which one is live."""
 
-import os
+import contextlib
 import time
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,10 @@ from hpq_device.state import events
 from hpq_device.state.database import Connection, fact, set_fact
 from hpq_device.state.folder import State
 from hpq_edge import bundle
-from hpq_edge.errors import NotFoundError
+from hpq_edge.errors import NotFoundError, UserError
+from hpq_edge.files import sync
+
+_CHOOSE = "choose a whole one from `hpq-edge generations`, or raise kept_generations and kept_backbones in time."
 
 
 def live(db: Connection) -> int | None:
@@ -23,20 +26,34 @@ def folder_of(state: State, number: int | None) -> Path:
     number = live(state.db) if number is None else number
     if number is None:
         raise NotFoundError(f"{state.path} has no generation yet; run `hpq-edge daemon` first, or check --state.")
-    if abs(number) >= 2**63 or not state.db.execute("SELECT 1 FROM generations WHERE number = ?", (number,)).fetchone():
+    if (kept := _kept(state.db, number)) is None:
         raise NotFoundError(f"There is no generation {number}; `hpq-edge generations` lists them.")
+    if kept == "gone":
+        raise NotFoundError(f"Generation {number} was retired and none of its codes is left; {_CHOOSE}")
     return state.generation(number)
 
 
+def whole_folder_of(state: State, number: int | None) -> Path:
+    """Of a generation that can still be run and exported."""
+    folder = folder_of(state, number)
+    if _kept(state.db, int(folder.name)) == "bridged":
+        raise NotFoundError(f"Generation {number} was retired, and only its codes are kept; {_CHOOSE}")
+    return folder
+
+
+def latest(db: Connection) -> int | None:
+    # A generation that `export` converted is for another machine, and goes live only when pinned.
+    return db.execute("SELECT max(number) FROM generations WHERE origin != 'convert' AND kept = 'whole'").fetchone()[0]
+
+
 def listing(state: State) -> list[dict[str, Any]]:
-    current, pinned = live(state.db), fact(state.db, "pinned")
-    rows = []
-    for number, made, origin, reason in state.db.execute("SELECT * FROM generations ORDER BY number").fetchall():
-        precision = bundle.read_manifest(state.generation(number)).precision
-        flags = {"live": number == current, "pinned": number == pinned}
-        rows.append(
-            {"generation": number, **flags, "precision": precision, "origin": origin, "time": made, "reason": reason}
-        )
+    current, pinned, rows = live(state.db), fact(state.db, "pinned"), []
+    for row in state.db.execute("SELECT * FROM generations WHERE kept != 'gone' ORDER BY number").fetchall():
+        number, precision = row["number"], None
+        with contextlib.suppress(UserError):
+            precision = bundle.read_manifest(state.generation(number)).precision
+        flags = {"live": number == current, "pinned": number == pinned, "precision": precision}
+        rows.append({"generation": number, **flags, **{key: row[key] for key in ("kept", "origin", "time", "reason")}})
     return rows
 
 
@@ -47,10 +64,13 @@ def install(state: State, db: Connection, candidate: Path, origin: str, reason: 
         state.generation(number).rename(candidate.with_name("never-committed"))
     bundle.write_manifest(candidate, msgspec.structs.replace(bundle.read_manifest(candidate), generation=number))
     for path in (*candidate.iterdir(), candidate):
-        _sync(path)
+        sync(path)
     candidate.rename(state.generation(number))
-    _sync(state.generations)
-    db.execute("INSERT INTO generations VALUES (?, ?, ?, ?)", (number, time.time(), origin, reason))
+    sync(state.generations)
+    db.execute(
+        "INSERT INTO generations (number, time, origin, reason) VALUES (?, ?, ?, ?)",
+        (number, time.time(), origin, reason),
+    )
     return number
 
 
@@ -61,9 +81,7 @@ def pin(db: Connection, number: int | None) -> int:
 
 
 def update_live(db: Connection) -> int:
-    # A generation that `export` converted is for another machine, and goes live only when pinned.
-    latest = db.execute("SELECT max(number) FROM generations WHERE origin != 'convert'").fetchone()[0]
-    number, before = fact(db, "pinned", latest), live(db)
+    number, before = fact(db, "pinned", latest(db)), live(db)
     if number != before:
         set_fact(db, "live", number)
         if before is not None:
@@ -71,9 +89,6 @@ def update_live(db: Connection) -> int:
     return number
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _kept(db: Connection, number: int) -> str | None:
+    row = abs(number) < 2**63 and db.execute("SELECT kept FROM generations WHERE number = ?", (number,)).fetchone()
+    return row[0] if row else None

@@ -1,5 +1,6 @@
 """The stored images that rounds train on: the pool and the replay buffer."""
 
+import time
 from collections.abc import Iterable, Iterator
 
 from hpq_device.state.database import Connection
@@ -32,6 +33,11 @@ def read(db: Connection, *, pool: bool) -> Iterator[Sample]:
         yield Sample(image=row["image"], scene=row["scene"], replay=replay, video_time=row["video_time"], id=row["id"])
 
 
+def add_to_pool(db: Connection, scene: int, taken: float, still: bool, sketch: bytes, image: bytes) -> None:
+    row = (scene, taken, None if still else taken, sketch, image)
+    db.execute("INSERT INTO samples (scene, role, time, video_time, sketch, image) VALUES (?, 'pool', ?, ?, ?, ?)", row)
+
+
 def discard(db: Connection, sample: int) -> None:
     db.execute("DELETE FROM samples WHERE id = ?", (sample,))
 
@@ -41,22 +47,23 @@ def keep_after_round(db: Connection, samples: Iterable[Sample], kept: list[Kept]
     choices = {choice.index: choice for choice in kept}
     new_scenes: dict[int, int | None] = {}
     for index, sample in enumerate(samples):
-        if choice := choices.get(index):
-            if sample.id is None and sample.scene not in new_scenes:
+        choice = choices.get(index)
+        if sample.id is not None:  # one that was deleted while the round ran stays deleted
+            kept_as = (choice.stratum, choice.difficulty, sample.image) if choice else ("seen", None, None)
+            db.execute("UPDATE samples SET role = ?, difficulty = ?, image = ? WHERE id = ?", (*kept_as, sample.id))
+        elif choice:
+            if sample.scene not in new_scenes:
                 new_scenes[sample.scene] = db.execute("INSERT INTO scenes (stream) VALUES (NULL)").lastrowid
             db.execute(
-                """INSERT INTO samples (id, scene, role, video_time, difficulty, image) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-                ON CONFLICT (id) DO UPDATE SET role = ?3, difficulty = ?5, image = ?6""",
+                "INSERT INTO samples (scene, role, time, video_time, difficulty, image) VALUES (?, ?, ?, ?, ?, ?)",
                 (
-                    sample.id,
-                    new_scenes.get(sample.scene, sample.scene),
+                    new_scenes[sample.scene],
                     choice.stratum,
+                    time.time(),
                     sample.video_time,
                     choice.difficulty,
                     sample.image,
                 ),
             )
-        elif sample.id is not None:
-            db.execute("UPDATE samples SET role = 'seen', image = NULL WHERE id = ?", (sample.id,))
     oldest = "SELECT id FROM samples WHERE role = 'seen' ORDER BY id DESC LIMIT -1 OFFSET ?"
     db.execute(f"DELETE FROM samples WHERE id IN ({oldest})", (MAX_SEEN,))

@@ -8,11 +8,12 @@ from hpq_device.state.database import fact
 from hpq_device.state.folder import State
 
 
-def read_status(state: State) -> dict[str, Any]:
-    db, running = state.db, state.has_writer()
+def read_status(state: State, activity: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The daemon passes its own `activity`, which is true even while it cannot write."""
+    db, running = state.db, bool(activity) or state.has_writer()
     replay = samples.counts(db)
     pool = replay.pop("pool")
-    daemon = json.loads(fact(db, "daemon", "{}")) if running else {}
+    daemon = activity or (json.loads(fact(db, "daemon", "{}")) if running else {})
     conditions = daemon.get("streams", {})
     return {
         "frames": fact(db, "frames", 0),
@@ -27,6 +28,7 @@ def read_status(state: State) -> dict[str, Any]:
         "running": running,
         "url": daemon.get("url"),
         "training": daemon.get("training"),
+        "problem": daemon.get("problem"),
         "streams": [
             {**row, "condition": conditions.get(row["name"], "closed")}
             for row in map(dict, db.execute("SELECT name, source, frames FROM streams"))

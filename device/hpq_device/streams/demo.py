@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 
 from hpq_device.streams.frame import Frame
 from hpq_edge.images import scale
+from hpq_edge.regions import Region
 
 FPS = 30
 SCENE_FRAMES = 450
@@ -96,9 +97,9 @@ SCENES: tuple[Callable[[Pen, int], None], ...] = (_belt, _road, _tank, _night_sk
 ONE_TOUR = SCENE_FRAMES * len(SCENES)
 
 
-def demo_frames(size: int, start: int = 0, step: int = 1) -> Iterator[Frame]:
+def demo_frames(size: int, start: int = 0, step: int = 1, region: Region | None = None) -> Iterator[Frame]:
     """Endless. The scenes come round again, with other things passing through."""
     for tick in itertools.count(start, step):
         picture = Image.new("RGB", (SIDE, SIDE))
         SCENES[tick // SCENE_FRAMES % len(SCENES)](ImageDraw.Draw(picture), tick)
-        yield Frame(scale(picture, size), time.time(), "demo", tick)
+        yield Frame(scale(picture.crop(region.box(SIDE, SIDE)) if region else picture, size), time.time(), "demo", tick)

@@ -1,46 +1,46 @@
 """Frames from image files, video files and folders of them."""
 
-import hashlib
 import itertools
 import logging
-import os
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hpq_device.streams import demo
 from hpq_device.streams.frame import Frame
 from hpq_device.streams.sources import Source
-from hpq_device.streams.video import Video
 from hpq_edge.errors import UserError
 from hpq_edge.folders import media_files, printable
 from hpq_edge.images import IMAGE_SUFFIXES, NotAnImageError, read_image
+from hpq_edge.regions import Region
 
 log = logging.getLogger(__name__)
 
 
-def fingerprint(path: Path, status: os.stat_result) -> bytes:
-    """Changes when the file does."""
-    return hashlib.blake2b(os.fsencode(f"{path}|{status.st_size}|{status.st_mtime_ns}"), digest_size=12).digest()
-
-
-def file_frames(path: Path, size: int, skip: int = 0) -> Iterator[Frame]:
+def file_frames(
+    path: Path, size: int, wanted: Callable[[int], bool] = lambda position: True, region: Region | None = None
+) -> Iterator[Frame]:
     """The content decides between image and video, whatever the name says."""
-    if skip and path.suffix.lower() in IMAGE_SUFFIXES:
-        return  # or a restart would decode a whole stored folder for nothing
     shown = printable(path)
     try:
-        picture = read_image(path, size)
-    except NotAnImageError:
-        if path.suffix.lower() in IMAGE_SUFFIXES:
-            raise
+        picture = read_image(path, size, region=region)
+    except NotAnImageError as error:
+        not_an_image = error
     else:
-        if not skip:
+        if wanted(0):
             yield Frame(picture.pixels, picture.time or time.time(), shown, 0, still=True)
         return
-    with Video(Source("file", str(path), shown, path.stem)) as video:
-        yield from video.frames(size, lambda position: position >= skip)
+    from hpq_device.streams.video import Video  # slow to import, and photographs never need it
+
+    try:
+        video = Video(Source("file", str(path), shown, path.stem, region=region))
+    except UserError:
+        if path.suffix.lower() in IMAGE_SUFFIXES:
+            raise not_an_image from None
+        raise
+    with video:
+        yield from video.frames(size, wanted)
 
 
 def source_frames(sources: list[Source], size: int, shuffle: bool = False) -> Iterator[Frame]:
@@ -54,7 +54,7 @@ def source_frames(sources: list[Source], size: int, shuffle: bool = False) -> It
     unread = set(sources)
     for source, path in parts:
         try:
-            yield from file_frames(path, size) if path else _whole(source, size)
+            yield from _whole(source.member(path) if path else source, size)
             unread.discard(source)
         except UserError as error:
             if not path:
@@ -66,10 +66,12 @@ def source_frames(sources: list[Source], size: int, shuffle: bool = False) -> It
 
 def _whole(source: Source, size: int) -> Iterator[Frame]:
     if source.kind == "demo":
-        yield from itertools.islice(demo.demo_frames(size), demo.ONE_TOUR)
+        yield from itertools.islice(demo.demo_frames(size, region=source.region), demo.ONE_TOUR)
     elif source.kind == "file":
-        yield from file_frames(Path(source.location), size)
+        yield from file_frames(Path(source.location), size, region=source.region)
     else:
+        from hpq_device.streams.video import Video
+
         with Video(source) as video:
             if video.live:
                 raise UserError(f"{source.shown} never ends; give files or folders, or use `hpq-edge daemon`.")

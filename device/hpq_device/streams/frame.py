@@ -11,4 +11,5 @@ class Frame(NamedTuple):
     source: str
     position: int  # within its file or connection
     still: bool = False  # an image file, not part of a video
-    fingerprint: bytes | None = None  # of its file, by which a restart knows what is already stored
+    marks: tuple[bytes, ...] = ()  # of its file, by which a restart knows what is already stored
+    last: bool = False  # of its file

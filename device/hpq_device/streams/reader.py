@@ -5,22 +5,24 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from hpq_device.streams import demo
-from hpq_device.streams.files import file_frames, fingerprint
+from hpq_device.streams.decoder import Decoder, Request
 from hpq_device.streams.frame import Frame
-from hpq_device.streams.sources import Source
-from hpq_device.streams.video import Video
+from hpq_device.streams.sources import Source, steadied
+from hpq_device.streams.watching import FolderWatch, beginning_of, fingerprint, mark_of
 from hpq_edge.errors import UserError
-from hpq_edge.folders import media_files
+from hpq_edge.images import IMAGE_SUFFIXES
 
 QUEUE_FRAMES = 64
 FILE_BATCH = 32  # a file's frames are handed over in batches, which costs less than waking the loop for each
-MAX_RETRY_SECONDS = 5.0
-SETTLE_SECONDS = 1.0  # a file that is younger may still be being written
+MAX_RETRY_SECONDS = 2.0
+STALL_SECONDS = 3.0
+DOWN = ("waiting", "stalled", "failed")
+Stored = Callable[[bytes], tuple[int, bool]]  # from a file's mark to its frames in the archive, and if that is all
 log = logging.getLogger(__name__)
 
 
@@ -31,7 +33,6 @@ class Reading:
     size: int
     fps: float
     once: bool
-    stop: threading.Event
     wake: threading.Event
 
 
@@ -40,20 +41,20 @@ class _StoppedError(Exception):
 
 
 class StreamReader(threading.Thread):
-    def __init__(
-        self, name: str, source: Source, reading: Reading, first_frame: int, stored: Callable[[bytes], int]
-    ) -> None:
-        """`stored` gives how many frames of the file with that fingerprint are in the archive already."""
+    def __init__(self, name: str, source: Source, reading: Reading, first_frame: int, stored: Stored) -> None:
         super().__init__(name=f"stream-{name}", daemon=True)
         self.stream, self.source, self.reading = name, source, reading
         self.first_frame, self.stored = first_frame, stored
         self.live = False
-        self.condition = "opening"
         self.error: Exception | None = None
+        self._condition = "opening"
+        self._decoder = Decoder()
         self._frames: deque[Frame] = deque()
         self._dropped = 0
         self._room = threading.Condition()
+        self._stopping = threading.Event()
         self._due = 0.0
+        self._reached: dict[bytes, int] = {}  # in the last few videos, whose frames may not be stored yet
 
     def take(self) -> tuple[list[Frame], int]:
         """The waiting frames, and how many were dropped since the last call."""
@@ -64,23 +65,34 @@ class StreamReader(threading.Thread):
             self._room.notify()
         return frames, dropped
 
+    def stop(self) -> None:
+        with self._room:
+            self._stopping.set()
+            self._room.notify()
+        self._decoder.kill()
+
+    @property
+    def condition(self) -> str:
+        camera = self.source.kind in ("camera", "csi", "url") and (self.live or self._condition == "opening")
+        silent = time.monotonic() - self._decoder.heard > STALL_SECONDS
+        return "stalled" if camera and silent and self._condition in ("opening", "reading") else self._condition
+
     @property
     def drained(self) -> bool:
-        return self.condition in ("ended", "failed") and not self._frames
+        return self._condition in ("ended", "failed") and not self._frames
 
     def run(self) -> None:
         readers = {"demo": self._read_demo, "file": self._read_one_file, "folder": self._watch_folder}
         try:
             readers.get(self.source.kind, self._read_camera)()
-        except _StoppedError:
-            pass
         except Exception as error:  # the daemon's loop decides what a failure means
-            self.error = error
-        self.condition = "failed" if self.error else "ended"
+            self.error = None if self._stopping.is_set() else error
+        self._decoder.close()
+        self._condition = "failed" if self.error else "ended"
         self.reading.wake.set()
 
     def _read_demo(self) -> None:
-        frames = demo.demo_frames(self.reading.size, self.first_frame)
+        frames = demo.demo_frames(self.reading.size, self.first_frame, region=self.source.region)
         if self.reading.once:
             self._deliver(itertools.islice(frames, demo.ONE_TOUR), self.reading.fps)
         else:
@@ -90,87 +102,101 @@ class StreamReader(threading.Thread):
     def _read_one_file(self) -> None:
         path = Path(self.source.location)
         mark = fingerprint(path, path.stat())
-        if stored := self.stored(mark):
+        if stored := self.stored(mark)[0]:
             log.info("%d frames of %s are stored already, and are not read again.", stored, self.source.shown)
         self._read_file(path, mark)
 
     def _read_file(self, path: Path, mark: bytes) -> None:
-        frames = file_frames(path, self.reading.size, self.stored(mark))
-        self._deliver((frame._replace(fingerprint=mark) for frame in frames), self.reading.fps)
+        (skip, finished), image = self.stored(mark), path.suffix.lower() in IMAGE_SUFFIXES
+        if finished or (skip and image):
+            return
+        marks: tuple[bytes, ...] = (mark,)
+        if not image:
+            marks += (beginning := beginning_of(path),)
+            skip = max(skip, self.stored(beginning)[0], self._reached.get(beginning, 0))
+        frames = self._decoder.frames(Request(self.source.member(path), self.reading.size, skip))
+        self._deliver(self._marked(frames, marks), self.reading.fps)
+
+    def _marked(self, frames: Iterator[Frame], marks: tuple[bytes, ...]) -> Iterator[Frame]:
+        self._reached = dict(list(self._reached.items())[-QUEUE_FRAMES:])
+        frame = next(frames, None)
+        while frame:
+            self._reached[marks[-1]] = frame.position + 1
+            try:
+                following = next(frames, None)
+            except UserError:
+                yield frame._replace(marks=marks)
+                raise
+            yield frame._replace(marks=marks, last=following is None)
+            frame = following
 
     def _watch_folder(self) -> None:
-        handled: set[bytes] = set()
+        watch = FolderWatch(Path(self.source.location), patient=not self.reading.once)
         while True:
-            present, looking = set(), time.thread_time()
-            for path in list(media_files(Path(self.source.location))):
+            for path, mark in watch.new_files():
                 try:
-                    status = path.stat()
-                    if not self.reading.once and 0 <= time.time() - status.st_mtime < SETTLE_SECONDS:
-                        continue
-                    present.add(mark := fingerprint(path, status))
-                    if mark not in handled:
-                        self._read_file(path, mark)
+                    self._read_file(path, mark)
                 except (UserError, OSError) as error:
+                    self._pause(0)
                     log.warning("Skipped: %s", error)
             if self.reading.once:
-                if not present:
+                if not watch.handled:
                     log.warning("The folder %s holds no image or video.", self.source.shown)
                 return
-            # A large folder is looked at less often, so that watching it stays under 2% of a core.
-            pause = max(1.0, 50 * (time.thread_time() - looking)) if present == handled else 1.0
-            handled, self.condition = present, "watching"
-            self._pause(pause)
+            self._condition = "watching"
+            self._pause(watch.pause)
 
     def _read_camera(self) -> None:
-        delay = 0.5
+        delay = 0.25
         while True:
             try:
-                with Video(self.source) as video:
-                    self.live = video.live
-                    if not video.live:
-                        self._deliver(video.frames(self.reading.size), self.reading.fps)
-                        return
-                    self._deliver(video.frames(self.reading.size, self._within_cap), 0)
-                problem = UserError(f"{self.source.shown} ended its stream.")
-                if self.reading.once:
+                if not self._connect() or self.reading.once:
                     return
+                problem = UserError(f"{self.source.shown} ended its stream.")
             except UserError as error:
+                self._pause(0)
                 problem = error
-                if self.reading.once or (self.source.kind == "camera" and self.condition == "opening"):
+                if self.reading.once:
                     raise
-            if self.condition != "waiting":
+            if self._condition != "waiting":
                 log.warning("%s Trying again until it answers.", problem)
-                self.condition, delay = "waiting", 0.5
+                self._condition, delay = "waiting", 0.25
             self._pause(delay)
             delay = min(2 * delay, MAX_RETRY_SECONDS)
 
-    def _within_cap(self, position: int) -> bool:
-        """A camera cannot be slowed down, so frames above the cap are passed over."""
-        now = time.monotonic()
-        if now < self._due:
-            return False
-        self._due = max(self._due + 1 / self.reading.fps, now) if self.reading.fps else 0
-        return True
+    def _connect(self) -> bool:
+        """Reads until the source ends, and says whether it was live. A URL may turn out to be a video file."""
+        self.source, lengths = steadied(self.source), list[int]()
+        frames = self._decoder.frames(Request(self.source, self.reading.size, fps=self.reading.fps), lengths.append)
+        frames = itertools.chain(list(itertools.islice(frames, 1)), frames)
+        self.live = not lengths[0]
+        if self.live:
+            self._deliver(frames, 0)
+        else:
+            mark = mark_of(self.source.shown, lengths[0])
+            skip = max(self.stored(mark)[0], self._reached.get(mark, 0))
+            self._deliver(self._marked((f for f in frames if f.position >= skip), (mark,)), self.reading.fps)
+        return self.live
 
     def _deliver(self, frames: Iterable[Frame], pace: float) -> None:
         for frame in frames:
             if pace:
                 self._due = max(self._due + 1 / pace, time.monotonic())
                 self._pause(self._due - time.monotonic())
-            if self.reading.stop.is_set():
-                raise _StoppedError
             with self._room:
-                while len(self._frames) >= QUEUE_FRAMES:
+                while len(self._frames) >= QUEUE_FRAMES and not self._stopping.is_set():
                     if self.live:
                         self._frames.popleft()
                         self._dropped += 1
                     else:
                         self._room.wait()
+                if self._stopping.is_set():
+                    raise _StoppedError
                 self._frames.append(frame)
                 if self.live or pace or len(self._frames) >= FILE_BATCH:
                     self.reading.wake.set()
-            self.condition = "reading"
+            self._condition = "reading"
 
     def _pause(self, seconds: float) -> None:
-        if self.reading.stop.wait(seconds):
+        if self._stopping.wait(seconds):
             raise _StoppedError

@@ -2,14 +2,17 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, unquote
 
 from hpq_edge.errors import UserError
 from hpq_edge.folders import printable
+from hpq_edge.regions import Region
+from hpq_edge.settings import DaemonSettings
 
+CAMERAS_BY_ID = Path("/dev/v4l/by-id")
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 # The last @ ends the password, so that it may hold any character.
@@ -19,17 +22,46 @@ _SECRET_PARAMETER = re.compile(r"(?i)((?:pass|pwd|pas|token|secret|key|auth|sig)
 
 @dataclass(frozen=True)
 class Source:
-    kind: Literal["camera", "url", "file", "folder", "demo"]
+    kind: Literal["camera", "csi", "url", "file", "folder", "demo"]
     location: str = field(repr=False)  # may hold a password: only for opening
     shown: str
     name: str
     named: bool = False  # by the user
+    region: Region | None = None
+
+    def member(self, path: Path) -> "Source":
+        """One of a folder's files."""
+        return replace(self, kind="file", location=str(path), shown=printable(path))
+
+
+def parse_streams(settings: DaemonSettings) -> list[Source]:
+    """The daemon's sources, each with its region and its pipeline."""
+    sources = [parse_source(text) for text in settings.stream]
+    regions = {name.strip(): Region(text) for name, _, text in (entry.rpartition("=") for entry in settings.region)}
+    if unknown := regions.keys() - {"", *(source.name for source in sources)}:
+        raise UserError(f"A region is for {min(unknown)!r}, but no stream has that name; write --stream NAME=SRC.")
+    for place, source in enumerate(sources):
+        location = (
+            settings.csi_pipeline.replace("{sensor}", source.location) if source.kind == "csi" else source.location
+        )
+        sources[place] = replace(source, location=location, region=regions.get(source.name, regions.get("")))
+    return sources
+
+
+def steadied(source: Source) -> Source:
+    """A USB camera comes back under another number, so it is reopened by the link that names the device itself."""
+    if source.kind == "camera":
+        for link in CAMERAS_BY_ID.glob("*"):
+            if link.resolve() == Path(source.location):
+                return replace(source, location=str(link))
+    return source
 
 
 def parse_source(text: str) -> Source:
     if (named := _NAMED.fullmatch(text)) and not os.path.exists(text):  # noqa: PTH110 (Path.exists raises on long URLs)
-        source = parse_source(named[2])
-        return Source(source.kind, source.location, source.shown, named[1], named=True)
+        return replace(parse_source(named[2]), name=named[1], named=True)
+    if sensor := re.fullmatch(r"csi(\d+)", text):
+        return Source("csi", sensor[1], text, text)
     if text == "demo":
         return Source("demo", text, text, text)
     if url := _URL.fullmatch(text):
@@ -37,8 +69,6 @@ def parse_source(text: str) -> Source:
     number = re.fullmatch(r"camera(\d+)", text)
     path = Path(f"/dev/video{number[1]}" if number else text).expanduser().absolute()
     if str(path).startswith(("/dev/video", "/dev/v4l/")):
-        if not path.exists():
-            raise UserError(f"There is no camera at {path}; plug one in, or try --stream demo.")
         return Source("camera", str(path), str(path), text if number else path.name)
     if not text or not path.exists():
         raise UserError(f"{text!r} does not exist; check the path, or see --help for what can be read.")

@@ -1,19 +1,20 @@
-"""Decodes files, URLs and cameras with PyAV, scaling inside its reformatter."""
+"""Decodes files, URLs and cameras with PyAV."""
 
 import contextlib
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import Any
 
 import av
-import numpy as np
-from av.video.reformatter import VideoReformatter
 
+from hpq_device.streams import gstreamer
 from hpq_device.streams.frame import Frame
+from hpq_device.streams.scaling import Scaler
 from hpq_device.streams.sources import Source
 from hpq_edge.errors import UserError
 
-TIMEOUT_SECONDS = 8.0
+TIMEOUT_SECONDS = 6.0
 ONE_THREAD_PIXELS = 1920 * 1088  # up to here one decoding thread keeps up, and costs the least
 NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw a text file as a terminal
 
@@ -21,39 +22,47 @@ NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw a text fil
 class Video(contextlib.AbstractContextManager["Video"]):
     def __init__(self, source: Source) -> None:
         self.source = source
+        with contextlib.ExitStack() as stack:
+            location = source.location
+            if source.kind == "csi":
+                location = stack.enter_context(gstreamer.raw_video(location, source.shown))
+            self.container = stack.enter_context(self._open(location))
+            if not self.container.streams.video or self.container.format.name in NOT_VIDEO:
+                raise self._failure(None)
+            self._opened = stack.pop_all()
+        self.live = source.kind in ("camera", "csi") or (source.kind == "url" and not self.container.duration)
+
+    def __exit__(self, *error: Any) -> None:
+        self._opened.__exit__(*error)
+
+    def frames(self, size: int, wanted: Callable[[int], bool] = lambda position: True) -> Iterator[Frame]:
+        start, position = self._start_time(), -1
+        for position, picture in enumerate(self._decoded()):
+            if position == 0:
+                start -= picture.time or 0
+                scaled = Scaler(size, round(picture.rotation / 90), self.source.region)
+            if wanted(position):
+                taken = time.time() if self.live or picture.time is None else start + picture.time
+                yield Frame(scaled(picture), taken, self.source.shown, position)
+        if position < 0:
+            raise self._failure(None)
+
+    def _open(self, location: str) -> av.container.InputContainer:
+        kind = self.source.kind
+        # FFmpeg would study a camera for 5 s before giving the first frame.
+        options = (
+            {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000", "fpsprobesize": "0"} if kind == "url" else {}
+        )
         try:
-            self.container = av.open(
-                source.location,
-                format="v4l2" if source.kind == "camera" else None,
-                options={"rtsp_flags": "prefer_tcp"} if source.kind == "url" else {},
-                timeout=None if source.kind == "file" else TIMEOUT_SECONDS,
+            return av.open(
+                location,
+                format={"camera": "v4l2", "csi": "yuv4mpegpipe"}.get(kind),
+                options=options,
+                timeout=None if kind == "file" else TIMEOUT_SECONDS,
                 metadata_errors="replace",
             )
         except (av.FFmpegError, OSError) as error:
             raise self._failure(error) from None  # PyAV's own message holds the password
-        if not self.container.streams.video or self.container.format.name in NOT_VIDEO:
-            self.container.close()
-            raise self._failure(None)
-        self.live = source.kind == "camera" or (source.kind == "url" and not self.container.duration)
-
-    def __exit__(self, *error: object) -> None:
-        self.container.close()
-
-    def frames(self, size: int, wanted: Callable[[int], bool] = lambda position: True) -> Iterator[Frame]:
-        scaler, colourer = VideoReformatter(), VideoReformatter()
-        start, position, turns = self._start_time(), -1, 0
-        for position, picture in enumerate(self._decoded()):
-            if position == 0:
-                start -= picture.time or 0
-                turns = round(picture.rotation / 90)
-            if wanted(position):
-                # Scaling first and converting the small picture takes under half the time of doing both at once.
-                small = colourer.reformat(scaler.reformat(picture, size, size, threads=1), format="rgb24", threads=1)
-                pixels = np.rot90(small.to_ndarray(), turns) if turns else small.to_ndarray()
-                taken = time.time() if self.live or picture.time is None else start + picture.time
-                yield Frame(pixels, taken, self.source.shown, position)
-        if position < 0:
-            raise self._failure(None)
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         stream = self.container.streams.video[0]

@@ -1,0 +1,39 @@
+"""Finds a generation whose files are damaged, and falls back to the last good one."""
+
+import logging
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from hpq_device.state import events, generations
+from hpq_device.state.database import Connection, fact, set_fact
+from hpq_device.state.folder import State
+from hpq_edge import bundle
+from hpq_edge.errors import UserError
+
+log = logging.getLogger(__name__)
+
+
+def damage(folder: Path) -> str | None:
+    try:
+        bundle.read_encoder_graph(folder)
+        for name in (bundle.WEIGHTS, *[bundle.MEMORY] * (folder / bundle.MEMORY).exists()):
+            with safe_open(folder / name, "numpy"):
+                pass
+    except UserError as error:
+        return str(error)
+    except (SafetensorError, OSError):
+        return f"The weights in {folder} are missing or damaged; restore them."
+    return None
+
+
+def fall_back(state: State, db: Connection) -> None:
+    """Nothing is deleted, and `generations use N` takes a restored generation back. Roll `db` back if this raises."""
+    while (live := generations.live(db)) is not None and (problem := damage(state.generation(live))):
+        db.execute("UPDATE generations SET kept = 'damaged' WHERE number = ?", (live,))
+        if fact(db, "pinned") == live:
+            set_fact(db, "pinned", None)
+        if generations.latest(db) is None:
+            raise UserError(f"{problem} No other generation is whole.")
+        events.record(db, "generation_damaged", generation=live, reason=problem)
+        generations.update_live(db)

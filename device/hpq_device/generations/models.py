@@ -1,0 +1,127 @@
+"""A state folder's generations, loaded on demand and shared by the daemon's loop and the server."""
+
+import functools
+import json
+import logging
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpq_device.generations.bridge import Bridge, Sight
+from hpq_device.state import generations
+from hpq_device.state.folder import State
+from hpq_edge import bundle
+from hpq_edge.encoder import Encoder, Head
+from hpq_edge.errors import UserError
+from hpq_edge.sketches import sketch
+
+LOADED_BACKBONES = 4
+LOADED_HEADS = 13
+Images = Sequence[np.ndarray] | np.ndarray
+log = logging.getLogger(__name__)
+
+
+class Probe(NamedTuple):
+    """A query as one generation sees it."""
+
+    table: np.ndarray
+    sketch: np.ndarray
+
+
+class Models:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.manifest = functools.lru_cache(4096)(lambda n: bundle.read_manifest(generations.folder_of(state, n)))
+        self._head = functools.lru_cache(LOADED_HEADS)(lambda n: Head(generations.whole_folder_of(state, n)))
+        self._bridge = functools.lru_cache(1)(lambda version: Bridge.load(state.bridge))
+        self._warn = functools.lru_cache(64)(lambda problem: log.warning("Some codes cannot be searched: %s", problem))
+        self._encoders: dict[str, Encoder] = {}  # one for each backbone, the most recently loaded last
+        self._loading = threading.Lock()
+
+    def number(self, chosen: int | None) -> int:
+        """That generation's, or the live one's."""
+        number = generations.live(self.state.db) if chosen is None else chosen
+        return self.manifest(number).generation
+
+    def encoder(self, number: int | None = None) -> Encoder:
+        """Of that generation, or of the live one."""
+        manifest = self.manifest(self.number(number))
+        backbone = manifest.backbone_sha256
+        if (encoder := self._encoders.get(backbone)) is None or encoder.generation != manifest.generation:
+            with self._loading:
+                if (encoder := self._encoders.get(backbone)) is None or encoder.generation != manifest.generation:
+                    encoder = Encoder(generations.whole_folder_of(self.state, manifest.generation))
+                    others = [item for item in self._encoders.items() if item[0] != backbone]
+                    self._encoders = dict([*others[1 - LOADED_BACKBONES :], (backbone, encoder)])
+        return encoder
+
+    def bridge(self) -> Bridge | None:
+        try:
+            status = self.state.bridge.stat()
+        except FileNotFoundError:
+            return None
+        return self._bridge((status.st_ino, status.st_mtime_ns))
+
+    def codebooks(self, number: int) -> dict[str, Any]:
+        return json.loads((generations.folder_of(self.state, number) / bundle.CODEBOOKS).read_bytes())
+
+    def codes(self, images: Images, number: int) -> tuple[np.ndarray, bool]:
+        """The codes in any generation's code space, and whether the bridge stood in for it."""
+        if (encoder := self._encoders.get(self.manifest(number).backbone_sha256)) and encoder.generation == number:
+            return encoder.encode(images).code, False
+        look = Look(self, images)
+        return look.through(number)[0].argmin(2), look.bridged(number)
+
+    def probes(self, pixels: np.ndarray, numbers: Iterable[int]) -> dict[int, Probe]:
+        """A damaged generation is left out, so that it costs only its own codes."""
+        look, probes = Look(self, [pixels]), {}
+        for number in sorted(numbers, reverse=True):
+            try:
+                try:
+                    tables, sketches = look.through(number)
+                except UserError:  # it may have been retired this very moment
+                    look = Look(self, [pixels])
+                    tables, sketches = look.through(number)
+                probes[number] = Probe(tables[0], sketches[0])
+            except UserError as error:
+                self._warn(str(error))
+        return probes
+
+
+class Look:
+    """Some images as the generations see them, with one pass for each backbone."""
+
+    def __init__(self, models: Models, images: Images) -> None:
+        self.models, self.images = models, images
+        self._features: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._sights: dict[int, Sight] = {}
+        try:
+            self._bridge = models.bridge()
+        except UserError as error:
+            models._warn(str(error))
+            self._bridge = None
+
+    def bridged(self, number: int) -> bool:
+        return self._bridge is not None and number in self._bridge.shapes and number != self._bridge.anchor
+
+    def features(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """With their sketches."""
+        backbone = self.models.manifest(number).backbone_sha256
+        if backbone not in self._features:
+            encoder = self.models._encoders.get(backbone) or self.models.encoder(number)
+            _, tables, features = encoder.encode(self.images)
+            self._features[backbone] = features, sketch(features)
+            self._sights[encoder.generation] = tables, self._features[backbone][1]
+        return self._features[backbone]
+
+    def through(self, number: int) -> Sight:
+        if number not in self._sights:
+            if self._bridge and self.bridged(number):
+                self._sights = {**self._bridge(self.features(self._bridge.anchor)[0]), **self._sights}
+            else:
+                features, sketches = self.features(number)
+                if number not in self._sights:
+                    self._sights[number] = self.models._head(number).tables(features), sketches
+        return self._sights[number]

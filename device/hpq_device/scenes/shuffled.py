@@ -1,0 +1,60 @@
+"""Shifts among shuffled images. Each is far from every other, but they are independent, so a two-sample test applies.
+
+The test counts the edges of a nearest-neighbour graph that stay among the newest images, against what a random
+order would give (after Chen and Zhang, "Graph-based change-point detection", 2015).
+"""
+
+import numpy as np
+
+from hpq_edge.retrieval import directions
+
+WINDOW = 144
+CHECK_EVERY = 24
+NEIGHBOURS = 12
+FEWEST_NEW, FEWEST_OLD = 64, 16
+SHIFT_SCORE, SAME_SCORE = 7.0, 4.0  # standard deviations
+LAG = 6
+MIN_SPREAD = 0.25
+
+
+def is_shuffled(features: np.ndarray) -> bool:
+    """True if neighbours in time are unlike, and no more alike than frames further apart."""
+    if len(features) < CHECK_EVERY:
+        return False
+    near, far = (np.median(1 - np.einsum("nd,nd->n", features[lag:], features[:-lag])) for lag in (1, LAG))
+    return bool(near > max(MIN_SPREAD, 0.85 * far))
+
+
+def find_onset(landmarks: np.ndarray, window: np.ndarray) -> int | None:
+    """Where in the window the landmarks' scene ended, once enough images have followed to recognise the next by."""
+    most = min(len(window), len(landmarks) + len(window) - FEWEST_OLD)
+    if most < FEWEST_NEW:
+        return None
+    scores = _scores(np.vstack([landmarks, window]))[:most]
+    newest = FEWEST_NEW // 4 + int(scores[FEWEST_NEW // 4 - 1 :].argmax())
+    return len(window) - newest if newest >= FEWEST_NEW and scores[newest - 1] > SHIFT_SCORE else None
+
+
+def misfit(landmarks: np.ndarray, features: np.ndarray) -> float:
+    """Under 1 if the images may well come from the landmarks' scene."""
+    if len(landmarks) < 2 * FEWEST_OLD:
+        return np.inf
+    return float(_scores(np.vstack([landmarks, features]))[len(features) - 1] / SAME_SCORE)
+
+
+def _scores(features: np.ndarray) -> np.ndarray:
+    """At m - 1: by how many standard deviations the last m images keep to themselves."""
+    space, count = directions(features[::-1]), len(features)
+    similarity = space @ space.T - 2 * np.eye(count, dtype=np.float32)
+    nearest = np.argpartition(-similarity, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
+    ranks = np.take_along_axis(-similarity, nearest, 1).argsort(1).argsort(1)
+    edges = np.zeros_like(similarity)
+    np.put_along_axis(edges, nearest, NEIGHBOURS - ranks, 1)
+    edges += edges.T
+    # Centred, so that an image which is everyone's neighbour counts for nothing wherever it falls.
+    degrees = edges.sum(1) / (count - 2)
+    edges += degrees.sum() / (count - 1) - degrees - degrees[:, None]
+    np.fill_diagonal(edges, 0)
+    new = np.arange(1.0, count + 1)
+    pairs = new * (new - 1) * (count - new) * (count - new - 1) / (count * (count - 1) * (count - 2) * (count - 3))
+    return 2 * np.tril(edges).sum(1).cumsum() / np.sqrt(np.maximum(2 * np.square(edges).sum() * pairs, 1))

@@ -1,0 +1,28 @@
+"""What the daemon asks of Linux."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+
+_LIBC = ctypes.CDLL(None)
+_PR_SET_PDEATHSIG = 1
+
+
+def end_with_parent() -> None:
+    """The kernel kills this process when the thread that started it ends, even if it hangs."""
+    _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def return_freed_memory() -> None:
+    """glibc would otherwise keep what each swap of a generation leaves scattered over its heaps."""
+    with contextlib.suppress(AttributeError):
+        _LIBC.malloc_trim(0)
+
+
+def tell_systemd(message: str) -> None:
+    """Does nothing outside a unit of `Type=notify`."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)

@@ -1,0 +1,33 @@
+"""The part of a picture that is cut out before scaling."""
+
+import re
+from dataclasses import dataclass
+
+from hpq_edge.errors import UserError
+
+_LENGTH = r"\s*(\d{1,6}(?:\.\d{1,6})?%|\d{1,6})\s*"
+_GEOMETRY = re.compile(rf"{_LENGTH}[xX\u00d7]{_LENGTH}[+ ]{_LENGTH}[+ ]{_LENGTH}")  # a URL turns + into a space
+
+
+@dataclass(frozen=True)
+class Region:
+    """WIDTHxHEIGHT+LEFT+TOP of the upright picture, each in pixels or per cent."""
+
+    text: str
+
+    def __post_init__(self) -> None:
+        if not _GEOMETRY.fullmatch(self.text):
+            raise UserError(
+                f"{self.text!r} is not a region; write WIDTHxHEIGHT+LEFT+TOP, as in 400x300+100+50 or 50%x50%+25%+0."
+            )
+
+    def box(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """Left, top, right and bottom in a picture of that size."""
+        across, down, left, top = (
+            round(float(length[:-1]) * whole / 100) if length.endswith("%") else int(length)
+            for length, whole in zip(_GEOMETRY.findall(self.text)[0], (width, height) * 2, strict=True)
+        )
+        right, bottom = min(left + across, width), min(top + down, height)
+        if min(right - left, bottom - top) < 2:
+            raise UserError(f"The region {self.text} lies outside a picture of {width}x{height}; correct it.")
+        return left, top, right, bottom
