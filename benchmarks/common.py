@@ -5,6 +5,11 @@ import subprocess
 import sys
 
 import av
+import numpy as np
+
+from hpq_device.archive.blocks import MAX_RUNS, Block
+from hpq_device.state.database import add_to_fact, fact, set_fact
+from hpq_device.state.folder import State
 
 COMMAND = [sys.executable, "-m", "hpq_edge"]
 
@@ -38,6 +43,26 @@ def join_videos(paths, target, size=(640, 360)):
 
     write_video(target, images(), size)
     return ends
+
+
+def store_codes(state, generations, count, codes=None, frames_a_moment=1, runs_a_moment=1):
+    """Writes `count` runs for each generation straight into the archive: random codes, unless they are given."""
+    rng = np.random.default_rng(count)
+    with State(state).writing(0) as db, db:
+        db.execute("INSERT OR IGNORE INTO streams VALUES ('filled', '', 0)")
+        for generation in generations:
+            for start in range(0, count, MAX_RUNS):
+                runs, last = min(MAX_RUNS, count - start), fact(db, "last_id", 0)
+                own = rng.integers(8, size=(runs, 8), dtype=np.uint8) if codes is None else codes[start : start + runs]
+                ids, starts = list(range(last + 1, last + runs + 1)), list(range(0, runs, runs_a_moment))
+                length = frames_a_moment // runs_a_moment
+                moments = starts, [rng.bytes(16 * len(starts))], ["filled"] * len(starts)
+                Block("filled", generation, last * length, ids, [length] * runs, ids, [own.tobytes()], *moments).save(
+                    db, 8
+                )
+                set_fact(db, "last_id", last + runs)
+                add_to_fact(db, "frames", runs * length)
+        db.execute("UPDATE streams SET frames = ? WHERE name = 'filled'", (fact(db, "frames", 0),))
 
 
 def print_table(header, rows):

@@ -3,6 +3,7 @@
 python benchmarks/video_search.py VIDEOS/room.mp4 VIDEOS/cars.mp4
 
 The daemon sees four frames of every five. Queries are the held-out frames in which something moves, as JPEGs.
+The last two columns ask with the stored frames just before those.
 """
 
 import argparse
@@ -27,14 +28,16 @@ def measure(video, work, train_options):
     moving = np.append(False, (np.abs(np.diff(small, axis=0)).max(3) > 20).mean((1, 2)) > MOVED_SHARE)
     numbers = np.arange(len(frames))
     shown, asked = numbers[numbers % 5 != 2], numbers[(numbers % 5 == 2) & moving]
-    stream, state, queries = work / "shown.mp4", work / "state", work / "queries"
-    queries.mkdir(parents=True)
+    stream, state, queries, stored = (work / name for name in ("shown.mp4", "state", "queries", "stored"))
+    for folder in (queries, stored):
+        folder.mkdir(parents=True)
     write_video(stream, (np.asarray(frames[number]) for number in shown), frames[0].size, rate)
     for number in asked:
         frames[number].save(queries / f"{number}.jpg")
+        frames[number - 1].save(stored / f"{number}.jpg")
 
-    def found(name):
-        records = hpq_edge("search", queries, "-k", 5, "--stream", name, "--state", state)
+    def found(name, folder, asked):
+        records = hpq_edge("search", folder, "-k", 5, "--stream", name, "--state", state)
         spans = np.array([[(shown[hit["frame"]], shown[hit["last_frame"]]) for hit in r["hits"]] for r in records])
         gaps = np.maximum(spans[..., 0] - asked[:, None], asked[:, None] - spans[..., 1])
         return float(100 * (gaps <= 2 * rate).any(1).mean())
@@ -51,7 +54,8 @@ def measure(video, work, train_options):
     [status] = hpq_edge(*daemon, f"before={stream}", *train_options)
     hpq_edge(*daemon, f"after={stream}", "--no-train")
     maps = code_map(0), code_map(status["generation"])
-    return video.stem, len(asked), status["rounds"], *maps, found("before"), found("after")
+    rates = [found(name, *asking) for asking in ((queries, asked), (stored, asked - 1)) for name in ("before", "after")]
+    return video.stem, len(asked), status["rounds"], *maps, *rates
 
 
 if __name__ == "__main__":
@@ -60,7 +64,17 @@ if __name__ == "__main__":
     parser.add_argument("--keep", type=Path, help="an empty folder in which to leave the states")
     options, rest = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
-        header = ["video", "queries", "rounds", "mAP of codes, before", "after", "found in the top 5, before", "after"]
+        header = [
+            "video",
+            "queries",
+            "rounds",
+            "mAP of codes, before",
+            "after",
+            "top 5, before",
+            "after",
+            "top 5 of stored frames, before",
+            "after",
+        ]
         print_table(
             header, (measure(video, (options.keep or Path(scratch)) / video.stem, rest) for video in options.videos)
         )

@@ -55,5 +55,10 @@ def read_encoder_graph(folder: Path) -> bytes:
     return graph
 
 
+def has_weights(folder: Path) -> bool:
+    """A generation that was imported from a plain bundle has none."""
+    return (folder / WEIGHTS).exists()
+
+
 def digest(graph: bytes) -> str:
     return hashlib.sha256(graph).hexdigest()

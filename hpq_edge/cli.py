@@ -17,7 +17,7 @@ COMMANDS = {
     "search": ("hpq_device.commands.search", "Find the stored moments nearest to an image."),
     "status": ("hpq_device.commands.status", "Show what a state folder holds."),
     "events": ("hpq_device.commands.events", "List shifts, rounds and changes of generation."),
-    "generations": ("hpq_device.commands.generations", "List the generations, or pin one."),
+    "generations": ("hpq_device.commands.generations", "List the generations, pin one, or import one."),
     "delete": ("hpq_device.commands.delete", "Delete what a stream or a range of time left behind."),
     "evaluate": ("hpq_device.commands.evaluate", "Benchmark continual learning on a labelled folder."),
 }

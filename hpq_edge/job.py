@@ -13,6 +13,8 @@ from hpq_edge.settings import ModelSettings, TrainingSettings
 
 MIN_SAMPLES = 16
 STRATA = ("easy", "medium", "hard")
+# `first` builds generation 0; `convert` gives the parent another precision; `import` needs no trainer.
+Kind = Literal["round", "first", "convert", "import"]
 Progress = Callable[[str, float], None]  # a stage's name, and the share of it that is done
 
 
@@ -25,8 +27,7 @@ class Sample(Struct, frozen=True, kw_only=True):
 
 
 class Job(Struct, frozen=True, kw_only=True):
-    # `first` builds generation 0; `convert` gives the parent another precision.
-    kind: Literal["round", "first", "convert"] = "round"
+    kind: Kind = "round"
     model: ModelSettings
     training: TrainingSettings
     parent: str | None = None  # the folder of the generation to start from

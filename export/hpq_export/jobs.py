@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from hpq_edge import bundle
+from hpq_edge.errors import UserError
 from hpq_edge.images import read_image
 from hpq_edge.job import Outcome, Progress, RoundFolder
 from hpq_edge.learn.model import Model
@@ -25,6 +26,8 @@ def run_job(folder: RoundFolder, progress: Progress) -> Outcome:
         model.head.make_linear()
         images = np.random.default_rng(0).integers(256, size=(2, job.model.size, job.model.size, 3), dtype=np.uint8)
     else:
+        if not bundle.has_weights(Path(job.parent)):
+            raise UserError("That generation was imported without its weights; convert it where it was trained.")
         model, precision = Model.continuing(Path(job.parent), job.model), job.training.precision
         images = np.stack([read_image(sample.image, job.model.size).pixels for sample in folder.samples()])
     progress("exporting", 0.5)

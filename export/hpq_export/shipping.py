@@ -38,12 +38,13 @@ class BackboneGraph:
     def write_generation(self, model: Model, images: np.ndarray, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         head = graphs.head_graph(model)
-        encoder = graphs.join(self.graph, head).SerializeToString()
-        (folder / bundle.ENCODER).write_bytes(encoder)
         (folder / bundle.HEAD).write_bytes(head.SerializeToString())
         quantizer, settings = model.head.quantizer, model.settings
         codebooks = {"codewords": quantizer.codewords().tolist(), "curvatures": quantizer.curvatures().tolist()}
-        (folder / bundle.CODEBOOKS).write_text(json.dumps(codebooks))
+        (folder / bundle.CODEBOOKS).write_text(text := json.dumps(codebooks))
+        joined = graphs.join(self.graph, head)
+        joined.metadata_props.add(key=bundle.CODEBOOKS, value=text)  # for `generations import`
+        (folder / bundle.ENCODER).write_bytes(encoder := joined.SerializeToString())
         model.save(folder)
         manifest = bundle.Manifest(
             size=(settings.size, settings.size),

@@ -31,7 +31,7 @@ class FeatureReader:
     def through_generation(self, folder: Path, features: np.ndarray | None = None, **limits: float) -> Seen:
         """Pass the `features` if its backbone's are known already. `limits` are those of `Budget.chunks`."""
         manifest = bundle.read_manifest(folder)
-        if features is None and self._torch_serves(manifest.precision):
+        if features is None and self._torch_serves(manifest.precision) and bundle.has_weights(folder):
             model, size = Model.continuing(folder, manifest.model).to(self.device), manifest.model.size
             features = self._pass(
                 lambda part: self._by_torch(model, np.stack([scale(image, size) for image in part])), **limits

@@ -103,7 +103,7 @@ class Model(nn.Module):
     def continuing(cls, parent: Path, settings: ModelSettings, keep_head: bool = True) -> "Model":
         """A model with these settings, which starts from as much of the parent generation as still fits."""
         manifest = bundle.read_manifest(parent)
-        if not same_backbone(manifest.model, settings):
+        if not continues(parent, settings):
             return cls(settings)
         model = cls(settings, weights="random")  # every one is overwritten below, with no download
         weights = load_file(parent / bundle.WEIGHTS)
@@ -116,5 +116,12 @@ class Model(nn.Module):
         return model
 
 
-def same_backbone(a: ModelSettings, b: ModelSettings) -> bool:
-    return (a.backbone, a.weights, a.size, a.small_stem) == (b.backbone, b.weights, b.size, b.small_stem)
+def continues(parent: Path, b: ModelSettings) -> bool:
+    """Whether a model with these settings starts from the parent's backbone."""
+    a = bundle.read_manifest(parent).model
+    return bundle.has_weights(parent) and (a.backbone, a.weights, a.size, a.small_stem) == (
+        b.backbone,
+        b.weights,
+        b.size,
+        b.small_stem,
+    )

@@ -25,7 +25,7 @@ from hpq_edge.learn.hardware import in_batches, training_device
 from hpq_edge.learn.lesson import Lesson, frozen_copy
 from hpq_edge.learn.loop import steps_for, train
 from hpq_edge.learn.memories import Memories
-from hpq_edge.learn.model import Model, new_quantizer, same_backbone
+from hpq_edge.learn.model import Model, continues, new_quantizer
 from hpq_edge.learn.packaging import Ship
 from hpq_edge.learn.positives import find_positives
 from hpq_edge.learn.replay import choose_replay, distinct
@@ -88,7 +88,7 @@ class _Round:
         live = self.reader.through_generation(self.parent, share=FEATURE_SHARE, fewest=self.fewest)
         self._keep(len(live.features))
         self._split()
-        kept_backbone = same_backbone(self.live.model, self.model.settings)
+        kept_backbone = continues(self.parent, self.model.settings)
         features = live.features if kept_backbone else self.reader.clean(self.model, None)
         reference = self._find_positives(features)
         if not self.model.rounds:

@@ -17,8 +17,9 @@ from hpq_edge.options import Invocation, shared_options
     type=click.Choice(["fp32", "fp16", "int8"]),
     help="Any but the generation's own makes a new generation, which does not go live.",
 )
+@click.option("--weights", is_flag=True, help="Add what another device needs to go on training this generation.")
 @shared_options()
-def export(call: Invocation, out: Path, generation: int | None, wanted: str | None) -> None:
+def export(call: Invocation, out: Path, generation: int | None, wanted: str | None, weights: bool) -> None:
     """Write encoder.onnx, which stock ONNX Runtime runs by itself, and manifest.json."""
     from hpq_device.rounds import foreground
     from hpq_device.state.folder import State
@@ -32,6 +33,9 @@ def export(call: Invocation, out: Path, generation: int | None, wanted: str | No
         manifest = bundle.read_manifest(whole_folder_of(state, foreground.convert(state, manifest.generation, wanted)))
     folder = whole_folder_of(state, manifest.generation)
     (out / bundle.ENCODER).write_bytes(bundle.read_encoder_graph(folder))
-    shutil.copyfile(folder / bundle.MANIFEST, out / bundle.MANIFEST)
+    for name in (bundle.MANIFEST, bundle.WEIGHTS, bundle.CODEBOOKS):
+        (out / name).unlink(missing_ok=True)  # an earlier export's weights would pass for this one's
+        if name == bundle.MANIFEST or weights:
+            shutil.copyfile(folder / name, out / name)
     text = f"Wrote generation {manifest.generation} ({manifest.precision}) to {out / bundle.ENCODER}."
     call.emit({"out": str(out), **msgspec.to_builtins(manifest)}, text)

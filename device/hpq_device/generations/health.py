@@ -17,13 +17,13 @@ log = logging.getLogger(__name__)
 def damage(folder: Path) -> str | None:
     try:
         bundle.read_encoder_graph(folder)
-        for name in (bundle.WEIGHTS, *[bundle.MEMORY] * (folder / bundle.MEMORY).exists()):
-            with safe_open(folder / name, "numpy"):
+        for path in folder.glob("*.safetensors"):
+            with safe_open(path, "numpy"):
                 pass
     except UserError as error:
         return str(error)
     except (SafetensorError, OSError):
-        return f"The weights in {folder} are missing or damaged; restore them."
+        return f"The weights in {folder} are damaged; restore them."
     return None
 
 

@@ -14,7 +14,7 @@ from hpq_device.state import generations
 from hpq_device.state.folder import State
 from hpq_edge import bundle
 from hpq_edge.encoder import Encoder, Head
-from hpq_edge.errors import UserError
+from hpq_edge.errors import NotFoundError, UserError
 from hpq_edge.sketches import sketch
 
 LOADED_BACKBONES = 4
@@ -65,7 +65,12 @@ class Models:
         return self._bridge((status.st_ino, status.st_mtime_ns))
 
     def codebooks(self, number: int) -> dict[str, Any]:
-        return json.loads((generations.folder_of(self.state, number) / bundle.CODEBOOKS).read_bytes())
+        try:
+            return json.loads((generations.folder_of(self.state, number) / bundle.CODEBOOKS).read_bytes())
+        except (FileNotFoundError, ValueError) as error:
+            raise NotFoundError(
+                f"Generation {number} has no codebooks here; import it with `export --weights`."
+            ) from error
 
     def codes(self, images: Images, number: int) -> tuple[np.ndarray, bool]:
         """The codes in any generation's code space, and whether the bridge stood in for it."""

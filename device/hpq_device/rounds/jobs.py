@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 from collections.abc import Iterable
-from typing import Literal
 
 from msgspec import Struct
 
@@ -11,7 +10,7 @@ from hpq_device.state import events, generations, samples
 from hpq_device.state.database import Connection, add_to_fact
 from hpq_device.state.folder import State
 from hpq_edge import bundle
-from hpq_edge.job import Job, RoundFolder, Sample
+from hpq_edge.job import Job, Kind, RoundFolder, Sample
 from hpq_edge.settings import Settings
 
 
@@ -24,14 +23,14 @@ class Result(Struct, frozen=True):
 
 def prepare(
     state: State,
-    kind: Literal["round", "first", "convert"],
+    kind: Kind,
     settings: Settings,
     material: Iterable[Sample] = (),
     parent: int | None = None,
     started: float | None = None,
 ) -> RoundFolder:
     """The parent is the live generation unless one is named."""
-    source = None if kind == "first" else generations.whole_folder_of(state, parent)
+    source = None if kind in ("first", "import") else generations.whole_folder_of(state, parent)
     model = settings.model(bundle.read_manifest(source).model if source else None)
     shutil.rmtree(state.round, ignore_errors=True)
     state.round.mkdir(mode=0o700)

@@ -1,0 +1,36 @@
+"""Makes a generation's folder from a bundle that was exported elsewhere."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.external_data_helper
+import onnx.utils
+
+from hpq_edge import bundle
+from hpq_edge.encoder import Encoder
+from hpq_edge.errors import UserError
+
+
+def unpack_bundle(source: Path, target: Path) -> None:
+    """Weights are taken if they are there. The graph is run once, and nothing in the bundle is executed as code."""
+    manifest, graph = bundle.read_manifest(source), bundle.read_encoder_graph(source)
+    target.mkdir()
+    for name in (bundle.ENCODER, bundle.MANIFEST, bundle.WEIGHTS, bundle.CODEBOOKS):
+        if (source / name).is_file():
+            shutil.copyfile(source / name, target / name)
+    try:
+        model = onnx.load_from_string(graph)
+        if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
+            raise ValueError("it refers to other files")
+        encoding = Encoder(target).encode([np.zeros((*manifest.size, 3), np.uint8)])
+        if encoding.table.shape != (1, manifest.codebooks, manifest.codewords):
+            raise ValueError("its manifest gives another shape of code")
+        head = onnx.utils.Extractor(model).extract_model(["features"], ["code", "table"])
+    except Exception as error:  # those of onnx and its runtime share no narrower base
+        raise UserError(f"{source} is not a bundle of hpq-edge ({str(error)[:120]}); export it again.") from error
+    (target / bundle.HEAD).write_bytes(head.SerializeToString())
+    for entry in model.metadata_props:
+        if entry.key == bundle.CODEBOOKS:
+            (target / bundle.CODEBOOKS).write_text(entry.value)
