@@ -1,11 +1,17 @@
 """What the benchmarks share."""
 
+import contextlib
+import http.client
 import json
+import socket
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import av
 import numpy as np
+import psutil
 
 from hpq_device.archive.blocks import MAX_RUNS, Block
 from hpq_device.state.database import add_to_fact, fact, set_fact
@@ -18,6 +24,38 @@ def hpq_edge(*arguments):
     """Runs the command as a user would, and returns the records that it prints."""
     done = subprocess.run([*COMMAND, *map(str, arguments), "--json"], stdout=subprocess.PIPE, text=True, check=True)
     return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+@contextlib.contextmanager
+def listening(command):
+    """Runs `command(port)`. Yields its `process`, and `connect`, which gives a function that asks it."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def connect():
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+
+        def ask(path, body=None):
+            connection.request("POST" if body else "GET", path, body)
+            return (reply := connection.getresponse()).status, reply.read()
+
+        return ask
+
+    process = psutil.Popen(list(map(str, command(port))), stdout=subprocess.DEVNULL)
+    try:
+        while process.poll() is None:
+            with contextlib.suppress(ConnectionError):
+                connect()("/healthz")
+                break
+            time.sleep(0.02)
+        yield SimpleNamespace(process=process, connect=connect, port=port)
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def serving(state, *options):
+    return listening(lambda port: [*COMMAND, "daemon", "--state", state, "--port", port, *options])
 
 
 def write_video(target, images, size, rate=15, **options):
@@ -43,6 +81,22 @@ def join_videos(paths, target, size=(640, 360)):
 
     write_video(target, images(), size)
     return ends
+
+
+def repeated(video, target, frames):
+    """Copies the packets over and over, with no new encoding. Returns the number of frames."""
+    count = 0
+    with av.open(str(video)) as clip, av.open(str(target), "w") as output:
+        stream, offset = output.add_stream_from_template(clip.streams.video[0]), 0
+        while count < frames:
+            clip.seek(0)
+            for packet in clip.demux(video=0):
+                if packet.dts is not None:
+                    packet.pts, packet.dts, packet.stream = packet.pts + offset, packet.dts + offset, stream
+                    output.mux(packet)
+                    count += 1
+            offset += 2 * clip.streams.video[0].duration
+    return count
 
 
 def store_codes(state, generations, count, codes=None, frames_a_moment=1, runs_a_moment=1):

@@ -14,9 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import av
-
-from common import COMMAND, hpq_edge, print_table
+from common import COMMAND, hpq_edge, print_table, repeated
 
 PEER = """
 import sys, cv2, onnxruntime
@@ -29,22 +27,6 @@ while (frame := video.read()[1]) is not None:
     image = cv2.cvtColor(cv2.resize(frame, (128, 128), interpolation=getattr(cv2, sys.argv[3])), cv2.COLOR_BGR2RGB)
     session.run(["features"], {"image": image[None]})
 """
-
-
-def repeated(video, target, frames):
-    """Copies the packets over and over, with no new encoding. Returns the number of frames."""
-    count = 0
-    with av.open(str(video)) as clip, av.open(str(target), "w") as output:
-        stream, offset = output.add_stream_from_template(clip.streams.video[0]), 0
-        while count < frames:
-            clip.seek(0)
-            for packet in clip.demux(video=0):
-                if packet.dts is not None:
-                    packet.pts, packet.dts, packet.stream = packet.pts + offset, packet.dts + offset, stream
-                    output.mux(packet)
-                    count += 1
-            offset += 2 * clip.streams.video[0].duration
-    return count
 
 
 def cost(command):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from common import hpq_edge, print_table, store_codes
+from common import hpq_edge, print_table, serving, store_codes
 from hpq_device.generations.models import Models
 from hpq_device.search.filters import Filters
 from hpq_device.search.searcher import Searcher
@@ -106,7 +106,7 @@ def quality(data, work, bundles, train_options):
 
 
 def query_cost(data, work, bundles, counts):
-    """The same number of random codes, under one generation and spread over fifty."""
+    """The same number of random codes, under one generation and spread over fifty, through HTTP."""
     one, fifty = work / "one", work / "fifty"
     sources = sorted(path for path in bundles.iterdir() if path.name.isdecimal())
     hpq_edge("generations", "import", sources[-1], "--state", one)
@@ -126,15 +126,16 @@ def query_cost(data, work, bundles, counts):
         store_codes(state, range(generations), counts[0] // generations)
         stream(state, "nothing", work / "nothing")
     for more, count in zip(np.diff(counts, prepend=counts[0]), counts, strict=True):
-        searchers, times = [], [[], []]
         for state, generations in ((one, 1), (fifty, 50)):
-            store_codes(state, range(generations), more // generations)
-            searchers.append(Searcher(Models(State(state))))
-        for image in data.test.images[:300]:
-            for searcher, own in zip(searchers, times, strict=True):
-                started = time.thread_time()
-                searcher.by_image(image, 10, Filters())
-                own.append(1000 * (time.thread_time() - started))
+            store_codes(state, range(generations), int(more) // generations)
+        times, idle = [[], []], ("--stream", work / "nothing")
+        with serving(one, *idle) as first, serving(fifty, *idle) as second:
+            connections = first.connect(), second.connect()
+            for image in map(to_jpeg, data.test.images[:300]):
+                for ask, own in zip(connections, times, strict=True):
+                    started = time.perf_counter()
+                    assert ask("/v1/search", image)[0] == 200
+                    own.append(1000 * (time.perf_counter() - started))
         first, second = map(statistics.median, times)
         yield (
             f"{count:,}",

@@ -20,6 +20,7 @@ COMMANDS = {
     "generations": ("hpq_device.commands.generations", "List the generations, pin one, or import one."),
     "delete": ("hpq_device.commands.delete", "Delete what a stream or a range of time left behind."),
     "evaluate": ("hpq_device.commands.evaluate", "Benchmark continual learning on a labelled folder."),
+    "doctor": ("hpq_device.commands.doctor", "Check the install, the accelerator and the cameras."),
 }
 
 
@@ -41,8 +42,12 @@ class _LazyGroup(click.Group):
             raise click.ClickException(str(error)) from None
         except BrokenPipeError:
             raise  # click ends quietly on it
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.OperationalError) as error:
             raise click.ClickException(f"{error}; check the path, its permissions and the free disk space.") from None
+        except sqlite3.DatabaseError as error:
+            raise click.ClickException(
+                f"state.sqlite is damaged ({error}); restore it, or use a new --state."
+            ) from None
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             sys.exit(130)

@@ -9,9 +9,7 @@ import numpy as np
 from hpq_edge import bundle
 from hpq_edge.errors import UserError
 from hpq_edge.images import scale
-from hpq_edge.runtime import open_session
-
-BATCH = 4  # larger batches fall out of a CPU's cache
+from hpq_edge.runtime import BATCH, open_session
 
 
 class Encoding(NamedTuple):
@@ -34,13 +32,13 @@ class Head:
 
 
 class Encoder:
-    def __init__(self, folder: Path, threads: int = 1) -> None:
+    def __init__(self, folder: Path, threads: int = 1, engines: Path | None = None) -> None:
         self.manifest = bundle.read_manifest(folder)
         self.generation = self.manifest.generation
         self.size = self.manifest.size[0]
         # The CUDA provider has no kernels for an int8 graph.
         cuda = self.manifest.precision != "int8"
-        self._session = open_session(bundle.read_encoder_graph(folder), cuda=cuda, threads=threads)
+        self._session = open_session(bundle.read_encoder_graph(folder), cuda=cuda, threads=threads, engines=engines)
         self.provider: str = self._session.get_providers()[0]
 
     def encode(self, images: Sequence[np.ndarray] | np.ndarray) -> Encoding:

@@ -11,21 +11,28 @@ import onnxruntime
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+BATCH = 4  # larger batches fall out of a CPU's cache
 GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/nvgpu", "/dev/dxg")
 
 log = logging.getLogger(__name__)
 onnxruntime.set_default_logger_severity(4)  # failures arrive as exceptions; its own red lines only alarm
 
 
-def open_session(graph: bytes, *, cuda: bool = False, threads: int = 1) -> onnxruntime.InferenceSession:
-    """With `cuda`, the graph must be one that takes a batch of images. `threads=0` uses every core."""
+def open_session(
+    graph: bytes, *, cuda: bool = False, threads: int = 1, engines: Path | None = None
+) -> onnxruntime.InferenceSession:
+    """With `cuda`, the graph must be one that takes a batch of images. `threads=0` uses every core.
+
+    `engines` is a folder for this graph alone, and turns TensorRT on.
+    """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if cuda and gpu_present():
         try:
-            return _proven_on_cuda(graph, options)
+            return _proven_on_cuda(graph, options, engines)
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base
             _warn_once(str(error).strip().splitlines()[0][:200])
     return onnxruntime.InferenceSession(graph, options, providers=[CPU])
@@ -35,20 +42,31 @@ def gpu_present() -> bool:
     return any(Path(name).exists() for name in GPU_DEVICE_FILES)
 
 
-def _proven_on_cuda(graph: bytes, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+def _proven_on_cuda(
+    graph: bytes, options: onnxruntime.SessionOptions, engines: Path | None
+) -> onnxruntime.InferenceSession:
     if CUDA not in onnxruntime.get_available_providers():
         raise RuntimeError("this build of ONNX Runtime has no CUDA provider")
     with contextlib.redirect_stdout(sys.stderr):  # it prints, and standard output is for results
         onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed for torch
         # TF32 would change codes, and the exhaustive search would stall on each new batch size.
         provider = (CUDA, {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"})
-        session = onnxruntime.InferenceSession(graph, options, providers=[provider, CPU])
-    if session.get_providers()[0] != CUDA:
+        session = onnxruntime.InferenceSession(graph, options, providers=[*_tensorrt(engines), provider, CPU])
+    if CUDA not in session.get_providers():
         raise RuntimeError("its CUDA provider did not load")
     session.disable_fallback()
     image = session.get_inputs()[0]
-    session.run(None, {image.name: np.zeros((1, *image.shape[1:]), np.uint8)})
+    for batch in (1, BATCH):  # TensorRT builds for the range of sizes that it has seen
+        session.run(None, {image.name: np.zeros((batch, *image.shape[1:]), np.uint8)})
     return session
+
+
+def _tensorrt(engines: Path | None) -> list[tuple[str, dict[str, object]]]:
+    """Without fp16, which would change the codes."""
+    if engines is None or TENSORRT not in onnxruntime.get_available_providers():
+        return []
+    engines.mkdir(exist_ok=True)
+    return [(TENSORRT, {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(engines)})]
 
 
 @functools.cache

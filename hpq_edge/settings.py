@@ -63,6 +63,7 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
     teacher: Annotated[
         str, about("A larger timm model that guides the round, `none`, or `auto` (DINOv2 in backbone rounds).")
     ] = "auto"
+    teacher_weights: Annotated[str, about("`pretrained`, or a local weights file for the teacher.")] = "pretrained"
     temperature: Annotated[float, about("Of the quantizer's contrastive loss.", gt=0)] = 2
     straight_through: Annotated[bool, about("Train on the nearest codewords themselves, not on soft blends.")] = True
     optimizer: Annotated[
@@ -106,12 +107,15 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
     token: Annotated[str, about("If set, requests must carry `Authorization: Bearer TOKEN`.")] = ""
     fps: Annotated[float, about("The most frames a second taken from a stream; 0 is all.", ge=0, le=10_000)] = 0
     every_frame: Annotated[bool, about("Never skip the encoder on a still picture.")] = False
+    tensorrt: Annotated[bool, about("On a GPU, encode with TensorRT once its engine is built.")] = False
     train: Annotated[bool, about("Start rounds when there is new material.")] = True
     pool_size: Annotated[int, about("The most samples that wait for a round.", ge=16, le=20_000)] = 4000
     round_samples: Annotated[int, about("New, distinct samples that start a round.", ge=16)] = 200
     training_share: Annotated[float, about("The share of time that rounds may take.", gt=0, le=1)] = 0.25
     archive_megabytes: Annotated[float, about("The budget for codes and thumbnails.", gt=0)] = 2000
-    thumbnails: Annotated[bool, about("Keep a small picture of each moment.")] = True
+    thumbnails: Annotated[
+        bool, about("Keep a small picture of each moment. With `train` off too, no picture is stored at all.")
+    ] = True
     kept_generations: Annotated[int, about("The newest generations that stay whole; older ones retire.", ge=2)] = 12
     kept_backbones: Annotated[int, about("The most backbones among them.", ge=1)] = 3
 
@@ -134,8 +138,9 @@ class Settings:
         self.chosen = {name: _checked(name, value) for name, value in {**(chosen or {}), **more}.items()}
         if self.chosen.get("codebooks") == 0:
             self.chosen.update(quantizer="none", codebooks=ModelSettings().codebooks)
-        if self.chosen.get("weights", "random") not in ("pretrained", "random"):
-            self.chosen["weights"] = str(Path(self.chosen["weights"]).expanduser().absolute())
+        for name in ("weights", "teacher_weights"):
+            if self.chosen.get(name, "random") not in ("pretrained", "random"):
+                self.chosen[name] = str(Path(self.chosen[name]).expanduser().absolute())
         self.training = self._over(TrainingSettings())
         self.daemon = self._over(DaemonSettings())
 

@@ -85,22 +85,25 @@ def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.1)
+        time.sleep(0.05)
     return value
 
 
 @contextlib.contextmanager
-def running_daemon(state, *arguments):
+def running_daemon(state, *arguments, log_folder=None, **options):
     """Yields an HTTP client, whose `process` is the daemon and whose `log` is its standard error."""
     import httpx
 
-    port, log = free_port(), state.parent / f"daemon-{time.monotonic_ns()}.log"
+    port, log = free_port(), (log_folder or state.parent) / f"daemon-{time.monotonic_ns()}.log"
     command = [*COMMAND, "daemon", "--state", state, "--port", port, *arguments]
     with (
         log.open("w") as output,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
     ):
-        client.process, client.log = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output), log
+        client.process, client.log = (
+            subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options),
+            log,
+        )
         try:
             wait_for(lambda: "Serving" in log.read_text() or client.process.poll() is not None)
             assert client.process.poll() is None, log.read_text()

@@ -5,13 +5,16 @@ import functools
 import json
 import logging
 import sqlite3
+import subprocess
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from hpq_device import changes, system
+from hpq_device import changes
 from hpq_device.archive.budget import evict
+from hpq_device.generations import engines
 from hpq_device.generations.health import fall_back
 from hpq_device.generations.models import Models
 from hpq_device.ingest import Ingest
@@ -22,6 +25,7 @@ from hpq_device.state.database import Connection, add_to_fact, fact, set_fact
 from hpq_device.state.space import SPARED_CODE_BYTES, Space
 from hpq_device.streams.reader import DOWN, Reading, StreamReader
 from hpq_device.streams.sources import Source
+from hpq_edge import system
 from hpq_edge.encoder import Encoder
 from hpq_edge.errors import UserError
 from hpq_edge.settings import Settings
@@ -40,6 +44,7 @@ class Daemon:
     ) -> None:
         self.state, self.models, self.db, self.settings, self.url = models.state, models, db, settings, url
         self._told = events.last_event_id(db)
+        self._building: subprocess.Popen[bytes] | None = None
         self.encoder = self._live_encoder()
         self.reading = Reading(self.encoder.size, settings.daemon.fps, once, threading.Event())
         self.rounds = RoundScheduler(models, db, settings)
@@ -55,7 +60,8 @@ class Daemon:
         self._stopping, self._turned = False, time.monotonic()
         self._taken = self._dropped = 0  # live frames since the last commit, and lost ones that are not yet counted
         self._resume_from_database()
-        self._commit()
+        with contextlib.suppress(*WRITE_ERRORS):  # the loop meets it again, and knows what to do
+            self._commit()
 
     def stop(self) -> None:
         """Safe in a signal handler, since it takes no lock."""
@@ -157,7 +163,10 @@ class Daemon:
             self._resume_from_database()
         elif fact(self.db, "rounds") != rounds:
             self.pool.recount()
-        if generations.live(self.db) != self.encoder.generation:
+        if engine_built := self._building and self._building.poll() == 0:
+            self._building = None
+            self.models.unload()
+        if engine_built or generations.live(self.db) != self.encoder.generation:
             self.encoder = self._live_encoder()
             for ingest in self.ingests.values():
                 ingest.use(self.encoder)
@@ -171,7 +180,13 @@ class Daemon:
     def _live_encoder(self) -> Encoder:
         with self.db:
             fall_back(self.state, self.db)
-        return self.models.encoder()
+        encoder = self.models.encoder()
+        folder = self.state.generation(encoder.generation)
+        if self.models.tensorrt and encoder.manifest.precision != "int8" and not engines.built(folder):
+            if self._building:
+                self._building.kill()
+            self._building = engines.start_building(folder)
+        return encoder
 
     def _reader(self, name: str, source: Source) -> StreamReader:
         stored = functools.partial(streams.stored_of_file, self.state, name)
@@ -215,6 +230,8 @@ class Daemon:
             self.db.execute("PRAGMA wal_checkpoint(RESTART)")
             with self.db:
                 self._evict()
+                for name, reader in self.readers.items():  # the roll-back may have taken its row
+                    streams.register(self.db, replace(reader.source, name=name, named=True))
                 add_to_fact(self.db, "recoveries", 1)
             return True
         return False

@@ -20,7 +20,7 @@ class Ingest:
     def __init__(self, db: Connection, stream: str, pool: Pool, encoder: Encoder, settings: DaemonSettings) -> None:
         self.db, self.stream, self.every_frame = db, stream, settings.every_frame
         self.archive = ArchiveWriter(db, stream, streams.frames_of(db, stream), encoder.manifest, settings.thumbnails)
-        self.scenes = SceneTracker(db, stream, pool, encoder)
+        self.scenes = SceneTracker(db, stream, pool if settings.thumbnails or settings.train else None, encoder)
         self.use(encoder)
 
     def use(self, encoder: Encoder) -> None:

@@ -9,12 +9,11 @@ import onnx
 import torch
 
 from hpq_edge import bundle
-from hpq_edge.encoder import BATCH
 from hpq_edge.errors import UserError
 from hpq_edge.learn.augment import Augment, as_pixels
 from hpq_edge.learn.model import Model
 from hpq_edge.retrieval import directions, neighbour_precision
-from hpq_edge.runtime import CUDA, open_session
+from hpq_edge.runtime import BATCH, CUDA, open_session
 from hpq_edge.settings import Precision
 from hpq_export import graphs, int8
 from hpq_export.parity import check_parity

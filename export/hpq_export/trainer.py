@@ -1,18 +1,19 @@
 """The trainer process: `python -m hpq_export.trainer FOLDER`."""
 
+import contextlib
 import json
 import logging
 import os
 import sys
-import threading
 from pathlib import Path
 
 from hpq_edge.errors import UserError
 from hpq_edge.job import RoundFolder
+from hpq_edge.system import end_with_parent
 
 
 def main() -> None:
-    """Reports to its parent in JSON lines on standard output, and ends when standard input closes."""
+    """Reports to its parent in JSON lines on standard output."""
     channel = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # libraries print
     latest: list[tuple[str, int]] = [("", 0)]
@@ -29,11 +30,9 @@ def main() -> None:
         def emit(self, record: logging.LogRecord) -> None:
             tell(warning=record.getMessage())
 
-    def end_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    end_with_parent()
+    with contextlib.suppress(OSError):  # when memory runs out, the kernel takes this process before the daemon
+        Path("/proc/self/oom_score_adj").write_text("1000")
     logging.getLogger("hpq_edge.learn").addHandler(Warnings())
     from hpq_export.jobs import run_job  # only now, as torch is slow to import
 

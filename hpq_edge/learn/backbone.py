@@ -6,6 +6,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
 from hpq_edge.errors import UserError
@@ -62,14 +63,18 @@ def _create(name: str, weights: str, size: int) -> Any:
     if local:
         if not Path(weights).is_file():
             raise UserError(f"The weights file {weights} does not exist; correct the setting weights.")
-        options["pretrained_cfg_overlay"] = {"file": weights}
+        options["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
     try:
+        hub = options["pretrained"] and not local and getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", "")
+        # timm would ask the hub for a newer copy first, which stalls on a network that leads nowhere.
+        if hub and isinstance(cached := try_to_load_from_cache(hub.rstrip("/"), "model.safetensors"), str):
+            options["pretrained_cfg_overlay"] = {"file": cached, "custom_load": False}
         if timm.models.get_pretrained_cfg_value(name, "fixed_input_size"):
             options["img_size"] = size
         return timm.create_model(name, **options)
     except Exception as error:  # the hub, the network and the file readers share no narrower base
         fix = (
-            f"check that {weights} holds weights for that model"
+            f"check that {weights} holds plain weights for that model"
             if local
             else "check the name and connect to huggingface.co once, or give a local file in the setting weights"
         )

@@ -79,7 +79,7 @@ class _Round:
         augments = "augmentation" in self.settings.positives
         self.augment = Augment(self.settings.crop, self.settings.jitter, self.device) if augments else None
         self.reader = FeatureReader(self.images, self.augment, self.device, self.budget)
-        self.measures: dict[str, float] = {}
+        self.measures: dict[str, float] = {"on_gpu": int(self.device.type == "cuda")}
 
     def run(self) -> Outcome:
         if self.settings.gate and gate.shows_nothing(self.images[self.replayed :]):
@@ -169,7 +169,7 @@ class _Round:
             return None
         chunks = self.budget.chunks("asking the teacher", len(self.images), 32, TEACHER_SHARE, self.fewest)
         memory = self.memories.get(f"teacher.{teacher}")
-        features = teacher_features(teacher, torch.from_numpy(self.images), self.keys, memory, chunks)
+        features = teacher_features(self.settings, torch.from_numpy(self.images), self.keys, memory, chunks)
         self.reader.images = self.images if features is None else self.images[: len(features)]
         return features
 

@@ -15,6 +15,7 @@ from hpq_edge.learn.lesson import Lesson
 from hpq_edge.learn.model import Embedding
 from hpq_edge.learn.strategies.base import Memory, Strategy, remembered_rows
 from hpq_edge.learn.views import Batch, draw
+from hpq_edge.settings import TrainingSettings
 
 DEFAULT = "vit_small_patch14_dinov2.lvd142m"
 SIZE = 112  # a whole number of 14- and 16-pixel patches
@@ -22,16 +23,18 @@ TEACHER_TEMPERATURE, STUDENT_TEMPERATURE = 0.1, 0.07
 log = logging.getLogger(__name__)
 
 
-def teacher_features(name: str, images: Tensor, keys: Tensor, memory: Memory, chunks: Iterable[slice]) -> Tensor | None:
+def teacher_features(
+    settings: TrainingSettings, images: Tensor, keys: Tensor, memory: Memory, chunks: Iterable[slice]
+) -> Tensor | None:
     """Of the images that `chunks` reach, or None if the default teacher's weights cannot be had.
 
     It looks only at those that `memory` lacks.
     """
-    device = keys.device
+    name, weights, device = settings.teacher, settings.teacher_weights, keys.device
     try:
-        teacher = Backbone(DEFAULT if name == "auto" else name, "pretrained", SIZE).to(device)
+        teacher = Backbone(DEFAULT if name == "auto" else name, weights, SIZE).to(device)
     except UserError:
-        if name != "auto":
+        if (name, weights) != ("auto", "pretrained"):
             raise
         log.warning("The weights of the teacher %s cannot be had, so this round trains without one.", DEFAULT)
         return None

@@ -45,7 +45,7 @@ def run_daemon(call: Invocation, once: bool) -> None:
     with listen(settings.daemon) as listener:
         ensure_live_generation(state, settings)
         with state.writing(LOCK_PATIENCE_SECONDS) as db:
-            models, url = Models(state), url_of(listener)
+            models, url = Models(state, settings.daemon.tensorrt), url_of(listener)
             daemon = Daemon(models, db, sources, settings, once, url)
             for stop_signal in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(stop_signal, lambda *_: daemon.stop())

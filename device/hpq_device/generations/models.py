@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hpq_device.generations import engines
 from hpq_device.generations.bridge import Bridge, Sight
 from hpq_device.state import generations
 from hpq_device.state.folder import State
@@ -31,8 +32,8 @@ class Probe(NamedTuple):
 
 
 class Models:
-    def __init__(self, state: State) -> None:
-        self.state = state
+    def __init__(self, state: State, tensorrt: bool = False) -> None:
+        self.state, self.tensorrt = state, tensorrt
         self.manifest = functools.lru_cache(4096)(lambda n: bundle.read_manifest(generations.folder_of(state, n)))
         self._head = functools.lru_cache(LOADED_HEADS)(lambda n: Head(generations.whole_folder_of(state, n)))
         self._bridge = functools.lru_cache(1)(lambda version: Bridge.load(state.bridge))
@@ -52,10 +53,14 @@ class Models:
         if (encoder := self._encoders.get(backbone)) is None or encoder.generation != manifest.generation:
             with self._loading:
                 if (encoder := self._encoders.get(backbone)) is None or encoder.generation != manifest.generation:
-                    encoder = Encoder(generations.whole_folder_of(self.state, manifest.generation))
+                    folder = generations.whole_folder_of(self.state, manifest.generation)
+                    encoder = Encoder(folder, engines=engines.built(folder) if self.tensorrt else None)
                     others = [item for item in self._encoders.items() if item[0] != backbone]
                     self._encoders = dict([*others[1 - LOADED_BACKBONES :], (backbone, encoder)])
         return encoder
+
+    def unload(self) -> None:
+        self._encoders = {}
 
     def bridge(self) -> Bridge | None:
         try:

@@ -83,6 +83,8 @@ def retire(state: State, db: Connection, numbers: list[int]) -> None:
         elif folder.name in fates:
             for name in (bundle.ENCODER, bundle.HEAD, bundle.WEIGHTS, bundle.MEMORY):
                 (folder / name).unlink(missing_ok=True)
+            for cache in folder.glob("tensorrt-*"):
+                shutil.rmtree(cache)
 
 
 def _views(db: Connection, newest: int, size: int) -> Iterator[np.ndarray]:

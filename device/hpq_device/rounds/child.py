@@ -28,9 +28,14 @@ def run_in_child(folder: RoundFolder, progress: Progress, stop: threading.Event,
     environment = {**KEEP_FREED_MEMORY, **({"OMP_WAIT_POLICY": "PASSIVE"} if background else {}), **os.environ}
     command, report = [sys.executable, "-m", "hpq_export.trainer", str(folder.path)], folder.path / "trainer.log"
     with report.open("wb") as errors:
-        pipe = subprocess.PIPE
         child = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=errors, cwd=folder.path, env=environment, start_new_session=True
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            cwd=folder.path,
+            env=environment,
+            start_new_session=True,
         )
     with child:
         try:

@@ -13,10 +13,10 @@ from hpq_device.rounds import jobs
 from hpq_device.rounds.child import run_in_child
 from hpq_device.state import events, generations, samples
 from hpq_device.state.database import Connection, fact, set_fact
-from hpq_device.system import return_freed_memory
 from hpq_edge.errors import UserError
 from hpq_edge.job import MIN_SAMPLES
 from hpq_edge.settings import Settings
+from hpq_edge.system import return_freed_memory
 
 QUIET_SCENE_SECONDS = 60.0  # after this, a scene that was never learned gets a round with what little it has
 REPEAT_SECONDS = 60.0

@@ -21,7 +21,8 @@ KNOWN_SCENES = 64  # of a stream, that can be returned to
 
 
 class SceneTracker:
-    def __init__(self, db: Connection, stream: str, pool: Pool, encoder: Encoder) -> None:
+    def __init__(self, db: Connection, stream: str, pool: Pool | None, encoder: Encoder) -> None:
+        """With no pool it stores no picture at all, and its landmarks last until a restart."""
         self.db, self.stream, self.pool, self.encoder = db, stream, pool, encoder
         self.present = next(iter(self._known()), None)
         self._arrivals: list[Sighting] = []
@@ -102,7 +103,10 @@ class SceneTracker:
             return
         settled, self._window, self._unrelated_start = self._window[:count], self._window[count:], False
         scene = self._scene(self.present, settled[0])
-        for landmark in scene.absorb(settled, self._shuffled):
+        landmarks = scene.absorb(settled, self._shuffled)
+        if self.pool is None:
+            return
+        for landmark in landmarks:
             self.db.execute(
                 "INSERT INTO landmarks SELECT ?1, coalesce(max(slot) + 1, 0), ?2, ?3 FROM landmarks WHERE scene = ?1",
                 (scene.number, to_jpeg(landmark.frame.pixels), landmark.frame.time),

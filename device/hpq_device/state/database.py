@@ -1,6 +1,7 @@
 """SQLite connections, and the small table of named facts."""
 
 import contextlib
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -21,7 +22,10 @@ class OldFormatError(Exception):
 
 def connect(path: Path | None, *, write: bool) -> Connection:
     """With no path, an empty database in memory. Only the holder of the state folder's lock may write."""
-    db = sqlite3.connect(path or ":memory:", timeout=10, check_same_thread=False)
+    # On a read-only disk SQLite cannot make its side files, and needs none unless a log was left behind.
+    frozen = path and not write and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    address = f"{path.as_uri()}?immutable={int(bool(frozen))}" if path else ":memory:"
+    db = sqlite3.connect(address, timeout=10, check_same_thread=False, uri=True)
     db.row_factory = sqlite3.Row
     version = db.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT:

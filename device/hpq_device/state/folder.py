@@ -38,6 +38,9 @@ class State:
         return self.generations / str(number)
 
     def create(self) -> None:
+        if self.path.is_dir() and not any(self.path.iterdir()):
+            with contextlib.suppress(PermissionError):
+                self.path.chmod(0o700)
         for folder in (self.path, self.generations, self.inbox):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The folder may be the user's own, and open to others. SQLite's side files copy this mode.
@@ -82,6 +85,8 @@ class State:
                 return False
         except Timeout:
             return True
+        except OSError:  # the disk is read-only
+            return False
 
     def bytes(self) -> int:
         total = 0

@@ -13,8 +13,8 @@ from hpq_device.streams.decoder import HEADER, Kind, Request
 from hpq_device.streams.files import file_frames
 from hpq_device.streams.frame import Frame
 from hpq_device.streams.video import Video
-from hpq_device.system import end_with_parent
 from hpq_edge.errors import UserError
+from hpq_edge.system import end_with_parent
 
 HEARTBEAT_SECONDS = 0.25
 BUFFER_BYTES = 1 << 19  # a file's frames go in batches, which wakes the parent less often

@@ -8,8 +8,8 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 
-from hpq_device.system import end_with_parent
 from hpq_edge.errors import UserError
+from hpq_edge.system import end_with_parent
 
 LAUNCHER = "gst-launch-1.0"
 

@@ -1,4 +1,4 @@
-"""What the daemon asks of Linux."""
+"""What the daemon and its children ask of Linux."""
 
 import contextlib
 import ctypes

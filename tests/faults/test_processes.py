@@ -1,0 +1,119 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import attempt, cli, free_port, pictures, running_daemon, wait_for, write_folder, write_video
+
+DEPLOY = Path(__file__).parents[2] / "device/deploy"
+
+
+def child(server, module):
+    return next((each for each in psutil.Process(server.process.pid).children() if module in each.cmdline()), None)
+
+
+def gone(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda ending: ending.name)
+def test_no_child_outlives_the_daemon_even_a_hung_one(state, tmp_path, ending):
+    video = write_video(tmp_path / "clip.mp4", pictures(150) * 10)
+    with running_daemon(state, "--stream", video, "--fps", 100, "--set", "round_samples=16") as server:
+        children = [
+            wait_for(lambda m=m: child(server, m)) for m in ("hpq_device.streams.decoding", "hpq_export.trainer")
+        ]
+        time.sleep(0.5)
+        for each in children:
+            each.suspend()
+        server.process.send_signal(ending)
+        assert server.process.wait(30) == (0 if ending == signal.SIGTERM else -ending)
+        wait_for(lambda: all(map(gone, children)), 30)
+
+
+def test_a_decoder_that_crashes_costs_one_file(state, tmp_path):
+    folder = write_folder(tmp_path / "inbox", pictures(1))
+    write_video(folder / "-long.mp4", pictures(150, size=128) * 2)
+    with running_daemon(state, "--stream", folder, "--fps", 100, "--no-train") as server:
+        wait_for(lambda: server.get("/v1/status").json()["frames"] > 1)
+        child(server, "hpq_device.streams.decoding").send_signal(signal.SIGSEGV)
+        wait_for(lambda: "decoder crashed" in server.log.read_text())
+        write_folder(folder / "more", pictures(1, 2))
+        wait_for(lambda: "more/0.jpg" in server.post("/v1/search?k=999", content=(folder / "0.jpg").read_bytes()).text)
+
+
+@pytest.mark.skipif(not shutil.which("faketime"), reason="needs faketime")
+def test_a_clock_that_jumps_changes_no_order(state, tmp_path):
+    library = subprocess.check_output(["faketime", "now", "printenv", "LD_PRELOAD"], text=True).strip()
+    (clock := tmp_path / "clock").write_text("-50y")
+    faked = {"LD_PRELOAD": library, "FAKETIME_TIMESTAMP_FILE": str(clock), "FAKETIME_NO_CACHE": "1"}
+    faked["FAKETIME_DONT_FAKE_MONOTONIC"] = "1"
+    folder = write_folder(tmp_path / "inbox", pictures(2))
+    with running_daemon(state, "--stream", folder, "--no-train", env={**os.environ, **faked}) as server:
+        for count, offset in ((2, "+5y"), (4, "-20y"), (6, "+0")):
+            wait_for(lambda count=count: server.get("/v1/status").json()["frames"] == count)
+            (tmp_path / "next").write_text(offset)
+            (tmp_path / "next").replace(clock)
+            write_folder(folder / f"then{count}", pictures(2, count // 2))
+        runs = server.get("/v1/codes?limit=6").json()["codes"]
+        assert server.get("/healthz").status_code == 200
+    assert [run["frame"] for run in runs] == list(range(6))
+    assert runs[0]["time"] + 9e8 < runs[4]["time"] < runs[2]["time"] - 7e8
+
+
+def test_the_daemon_feeds_systemds_watchdog(state):
+    address = f"hpq-edge-test-{os.getpid()}"
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind(f"\0{address}")
+        systemd.settimeout(60)
+        with running_daemon(
+            state, "--stream", "demo", "--no-train", env={**os.environ, "NOTIFY_SOCKET": f"@{address}"}
+        ):
+            assert [systemd.recv(99) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+def test_systemd_accepts_the_unit_and_rates_it_well_confined(tmp_path):
+    unit = tmp_path / "hpq-edge.service"
+    unit.write_text((DEPLOY / unit.name).read_text().replace("/opt/hpq-edge/bin/hpq-edge", sys.executable))
+    for words in (["verify"], ["security", "--offline=true", "--threshold=30"]):
+        done = subprocess.run(["systemd-analyze", *words, unit], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert unit.name not in done.stderr
+
+
+def test_a_jetson_is_given_no_onnx_runtime_and_keeps_its_own_torch(tmp_path):
+    from importlib.metadata import requires, version
+
+    from packaging.requirements import Requirement
+
+    jetson = {"platform_machine": "aarch64", "platform_release": "5.15.148-tegra", "extra": ""}
+    wanted = [
+        each.name for each in map(Requirement, requires("hpq-edge")) if not each.marker or each.marker.evaluate(jetson)
+    ]
+    assert "torch" in wanted
+    assert not [name for name in wanted if "onnxruntime" in name]
+    path = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run([DEPLOY / "jetson-setup.sh", tmp_path / "venv", "--help"], env=path, check=True, capture_output=True)
+    assert f"torch=={version('torch')}" in (tmp_path / "venv/constraints.txt").read_text().splitlines()
+
+
+def test_doctor_proves_each_part_and_names_what_fails(state, tmp_path):
+
+    streams = ("--stream", "demo", "--stream", f"door=rtsp://admin:s3cret@127.0.0.1:{free_port()}/x")
+    done = attempt("doctor", "--state", state, "--port", 0, *streams, "--set", "tensorrt=true", "--json")
+    checks = {record["check"]: record for record in map(json.loads, done.stdout.splitlines())}
+    assert done.returncode == 1
+    assert {name for name, record in checks.items() if not record["ok"]} - {"tensorrt"} == {"stream door"}
+    assert {"decoder", "encoder", "trainer", "state", "tensorrt"} <= checks.keys()
+    assert "check the address" in checks["stream door"]["detail"]
+    assert "s3cret" not in done.stdout + done.stderr
+    assert cli("status", "--state", state)[0]["frames"] == 0
