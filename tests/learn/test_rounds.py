@@ -7,11 +7,12 @@ from hpq_edge import bundle
 from hpq_edge.encoder import Encoder
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import Sample
-from hpq_edge.learn import gate, teacher
+from hpq_edge.learn import budget, gate, teacher
 from hpq_edge.learn.augment import Augment, as_input
 from hpq_edge.learn.backbone import Backbone
 from hpq_edge.learn.positives import find_positives
 from hpq_edge.learn.quick_layers import quick_layers
+from hpq_edge.learn.replay import distinct
 from hpq_edge.retrieval import directions
 from hpq_edge.settings import ModelSettings, Settings
 from tests.support import pictures, run_round, samples
@@ -156,3 +157,34 @@ def test_a_named_teacher_takes_part(small_first, tmp_path):
     _, alone = run_round(tmp_path / "alone", small_first, samples(40), **chosen)
     _, taught = run_round(tmp_path / "taught", small_first, samples(40), teacher=ModelSettings().backbone, **chosen)
     assert changed(alone, taught, "backbone.")
+
+
+def test_the_teacher_sees_each_replay_image_once_and_takes_ders_place(small_first, tmp_path, monkeypatch):
+    chosen = {"scope": "backbone", "epochs": 1, "gate": False, "teacher": ModelSettings().backbone}
+    outcome, first = run_round(tmp_path / "first", small_first, samples(40), **chosen)
+    replay = [samples(40, replay=True)[kept.index] for kept in outcome.kept]
+    looked, look = [], teacher.in_batches
+    monkeypatch.setattr(teacher, "in_batches", lambda f, rows, batch: looked.extend(rows) or look(f, rows, batch))
+    _, second = run_round(tmp_path / "second", first, samples(30, 1) + replay, **chosen)
+    assert len(looked) == 30
+    assert {name.split(".")[0] for name in load_file(second / bundle.MEMORY)} == {"teacher"}
+    _, plain = run_round(tmp_path / "plain", first, samples(30, 1) + replay, strategy="none", **chosen)
+    assert changed(plain, second, "backbone.")
+
+
+def test_a_round_that_is_out_of_time_takes_part_of_the_pool_and_all_of_the_replay_buffer(
+    trained, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(budget.Budget, "left", lambda self: 1e-6)
+    monkeypatch.setattr("hpq_edge.learn.round.MIN_POOL_UNDER_BUDGET", 20)
+    material = samples(140, 1) + samples(20, replay=True)
+    outcome, _ = run_round(tmp_path, trained[1], material, gate=False)
+    assert outcome.measures["samples"] == 64
+    kept = [kept.index for kept in outcome.kept]
+    assert sum(index >= 140 for index in kept) == 20
+    assert max(index for index in kept if index < 140) > 100
+
+
+def test_near_duplicates_are_kept_out_of_the_replay_buffer():
+    images = np.array(pictures(30, step=15))
+    assert distinct(np.concatenate([images, (0.95 * images).astype(np.uint8)])).tolist() == [True] * 30 + [False] * 30

@@ -29,6 +29,7 @@ class Probe(NamedTuple):
 
     table: np.ndarray
     sketch: np.ndarray
+    bridged: bool = False
 
 
 class Models:
@@ -94,7 +95,7 @@ class Models:
                 except UserError:  # it may have been retired this very moment
                     look = Look(self, [pixels])
                     tables, sketches = look.through(number)
-                probes[number] = Probe(tables[0], sketches[0])
+                probes[number] = Probe(tables[0], sketches[0], look.bridged(number))
             except UserError as error:
                 self._warn(str(error))
         return probes

@@ -58,7 +58,8 @@ class Searcher(ArchiveReader):
 
     def _search(self, db: Connection, probes: dict[int, Probe], k: int, filters: Filters) -> list[Hit]:
         numbers = list(probes)
-        count = k if len(numbers) == 1 else max(k, calibration.WITNESSES)
+        bridged = np.array([probe.bridged for probe in probes.values()])
+        count = k if len(numbers) == 1 and not bridged[0] else max(k, calibration.WITNESSES)
         tables, offsets, spreads = _prepared([probes[number].table for number in numbers])
         bounds, parts = [math.inf] * len(numbers), []
         for shelf in self.catalog.shelves(db):
@@ -80,6 +81,8 @@ class Searcher(ArchiveReader):
         signatures = self.signatures.read(db, first_ids, last_ids, within)
         unlikeness = sketches.unlikeness(np.array([probe.sketch for probe in probes.values()]), owners, signatures)
 
+        if bridged.any():  # such a table is only an estimate, so the signatures have a say in the order
+            distances = distances + unlikeness * (bridged * spreads / calibration.CODE_WEIGHT)[owners]
         # Signatures order equal codes, and the newer moment leads where they are equal too.
         keys = first_ids * blocks.MAX_RUNS + within
         order = np.lexsort((-keys, unlikeness, distances, owners))
