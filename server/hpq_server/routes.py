@@ -94,7 +94,7 @@ class Routes:
         files = await uploaded_images(request)
 
         def work() -> dict[str, Any]:
-            size = self.daemon.encoder.size
+            size = self.archive.query_size()
             hits = [self.archive.by_image(file.pixels(size, query.region), query.k, filters) for file in files]
             return {"hits": hits[0] if len(hits) == 1 else hits}
 

@@ -1,3 +1,4 @@
+import contextlib
 import shutil
 import sqlite3
 from pathlib import Path
@@ -9,7 +10,7 @@ from hpq_device.search.calibration import calibrated
 from hpq_device.state import database
 from hpq_edge import bundle
 from hpq_edge.images import to_jpeg
-from tests.support import cli, pictures, refusal, run_round, running_daemon, samples, wait_for, write_folder
+from tests.support import cli, pictures, refusal, run_round, running_daemon, samples, write_folder
 
 IMAGES = [image for scene in range(4) for image in pictures(30, scene, size=128, step=15)]
 
@@ -23,10 +24,12 @@ def kept(state):
 
 
 def test_a_retired_generations_codes_are_found_through_the_bridge_with_no_gap(state, small_first, tmp_path):
-    photos, few = write_folder(tmp_path / "photos", IMAGES), ("--set", "kept_backbones=1", "--set", "thumbnails=false")
+    photos, few = write_folder(tmp_path / "photos", IMAGES), ("--set", "kept_backbones=1")
     _, other = run_round(tmp_path / "round", small_first, samples(40), scope="backbone", epochs=2, gate=False)
-    with running_daemon(state, "--stream", photos, "--set", "round_samples=9999", *few) as server:
-        wait_for(lambda: server.get("/v1/status").json()["frames"] == len(IMAGES))
+    store(state, photos)
+    with contextlib.closing(sqlite3.connect(state / "state.sqlite")) as db, db:
+        db.execute("DELETE FROM thumbnails")
+    with running_daemon(state, "--stream", photos, "--no-train", *few) as server:
 
         def own_scene_first():
             firsts = [server.post("/v1/search?k=1", content=to_jpeg(image)).json()["hits"][0] for image in IMAGES[::7]]

@@ -25,6 +25,7 @@ def search(
     """Find the stored moments nearest to each image or frame in these files and folders."""
     from hpq_device.commands.inputs import counted_frames, finite_sources
     from hpq_device.generations.models import Models
+    from hpq_device.rounds.foreground import ensure_live_generation
     from hpq_device.search.filters import Filters
     from hpq_device.search.searcher import Searcher
     from hpq_device.state import generations, streams
@@ -38,9 +39,9 @@ def search(
         streams.require(state.db, stream_name)
     except UserError as error:
         click.echo(error, err=True)
-    models = Models(state)
-    searcher, filters = Searcher(models), Filters(stream_name, scene, since, until)
-    for frame in counted_frames(sources, models.manifest(models.number(None)).size[0]):
+    ensure_live_generation(state, call.settings)
+    searcher, filters = Searcher(Models(state)), Filters(stream_name, scene, since, until)
+    for frame in counted_frames(sources, searcher.query_size()):
         hits = searcher.by_image(frame.pixels, k, filters)
         lines = [
             "  {distance:8.3f}  {when}  {stream} frames {frame}-{last_frame}  id {id}  {source}".format(

@@ -37,7 +37,7 @@ class Models:
         self.state, self.tensorrt = state, tensorrt
         self.manifest = functools.lru_cache(4096)(lambda n: bundle.read_manifest(generations.folder_of(state, n)))
         self._head = functools.lru_cache(LOADED_HEADS)(lambda n: Head(generations.whole_folder_of(state, n)))
-        self._bridge = functools.lru_cache(1)(lambda version: Bridge.load(state.bridge))
+        self._bridge = functools.lru_cache(1)(self._load_bridge)
         self._warn = functools.lru_cache(64)(lambda problem: log.warning("Some codes cannot be searched: %s", problem))
         self._encoders: dict[str, Encoder] = {}  # one for each backbone, the most recently loaded last
         self._loading = threading.Lock()
@@ -70,6 +70,12 @@ class Models:
             return None
         return self._bridge((status.st_ino, status.st_mtime_ns))
 
+    def _load_bridge(self, version: object) -> Bridge:
+        bridge = Bridge.load(self.state.bridge)
+        self._encoders = {key: one for key, one in self._encoders.items() if one.generation not in bridge.shapes}
+        self._head.cache_clear()
+        return bridge
+
     def codebooks(self, number: int) -> dict[str, Any]:
         try:
             return json.loads((generations.folder_of(self.state, number) / bundle.CODEBOOKS).read_bytes())
@@ -80,8 +86,6 @@ class Models:
 
     def codes(self, images: Images, number: int) -> tuple[np.ndarray, bool]:
         """The codes in any generation's code space, and whether the bridge stood in for it."""
-        if (encoder := self._encoders.get(self.manifest(number).backbone_sha256)) and encoder.generation == number:
-            return encoder.encode(images).code, False
         look = Look(self, images)
         return look.through(number)[0].argmin(2), look.bridged(number)
 
