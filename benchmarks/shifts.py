@@ -35,7 +35,13 @@ def ours(stream):
         present = tracker.present
         tracker.observe(sighting._replace(number=number))
         if present and tracker.present != present:
-            alarms.append((number, db.execute("SELECT type FROM events ORDER BY id DESC").fetchone()[0] == "return"))
+            alarms.append(
+                (
+                    number,
+                    db.execute("SELECT type FROM events WHERE type != 'novel' ORDER BY id DESC").fetchone()[0]
+                    == "return",
+                )
+            )
     return alarms
 
 

@@ -49,7 +49,7 @@ def measure(videos, names, work):
                 )
                 right.append(bisect.bisect_right(ends, json.loads(reply)["hits"][0]["frame"]) == clip)
         server.terminate()
-    shifts = [event["frame"] for event in hpq_edge("events", "--state", state) if event["stream"]]
+    shifts = [event["frame"] for event in hpq_edge("events", "--state", state) if event["type"] in ("shift", "return")]
     found = sum(any(abs(shift - cut) <= 60 for shift in shifts) for cut in ends[:-1])
     return (
         names,

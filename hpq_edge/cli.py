@@ -18,6 +18,8 @@ COMMANDS = {
     "status": ("hpq_device.commands.status", "Show what a state folder holds."),
     "events": ("hpq_device.commands.events", "List shifts, rounds and changes of generation."),
     "generations": ("hpq_device.commands.generations", "List the generations, pin one, or import one."),
+    "watches": ("hpq_device.commands.watches", "Name example images, to get an event when a stream looks like them."),
+    "codes": ("hpq_device.commands.codes", "Write the archive's codes as NumPy, Parquet or a faiss index."),
     "delete": ("hpq_device.commands.delete", "Delete what a stream or a range of time left behind."),
     "evaluate": ("hpq_device.commands.evaluate", "Benchmark continual learning on a labelled folder."),
     "doctor": ("hpq_device.commands.doctor", "Check the install, the accelerator and the cameras."),

@@ -1,14 +1,16 @@
 """Runs a bundle: images in; codes, tables and features out."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from hpq_edge import bundle
+from hpq_edge import bundle, codes
 from hpq_edge.errors import UserError
-from hpq_edge.images import scale
+from hpq_edge.images import Picturelike, each_of, pixels_of
 from hpq_edge.runtime import BATCH, open_session
 
 
@@ -16,6 +18,10 @@ class Encoding(NamedTuple):
     code: np.ndarray  # uint8 [N, M]
     table: np.ndarray  # float32 [N, M, K]
     features: np.ndarray  # float32 [N, D]
+
+    def distances(self, stored: np.ndarray) -> np.ndarray:
+        """From each image to codes [S, M] of the same generation, as [N, S]."""
+        return codes.distances(self.table, np.asarray(stored))
 
 
 class Head:
@@ -32,7 +38,11 @@ class Head:
 
 
 class Encoder:
-    def __init__(self, folder: Path, threads: int = 1, engines: Path | None = None) -> None:
+    """Loads what `hpq-edge export` wrote: its folder, or the ONNX file in it. `threads=0` uses every core."""
+
+    def __init__(self, folder: str | PathLike[str], threads: int = 1, engines: Path | None = None) -> None:
+        folder = Path(folder).expanduser()
+        folder = folder.parent if folder.is_file() else folder
         self.manifest = bundle.read_manifest(folder)
         self.generation = self.manifest.generation
         self.size = self.manifest.size[0]
@@ -40,14 +50,16 @@ class Encoder:
         cuda = self.manifest.precision != "int8"
         self._session = open_session(bundle.read_encoder_graph(folder), cuda=cuda, threads=threads, engines=engines)
         self.provider: str = self._session.get_providers()[0]
+        self.width: int = self._session.get_outputs()[-1].shape[1]
 
-    def encode(self, images: Sequence[np.ndarray] | np.ndarray) -> Encoding:
-        """Takes uint8 RGB images, and scales those of another size."""
-        if not len(images):
+    def encode(self, images: Picturelike | Iterable[Picturelike]) -> Encoding:
+        """Takes one image or many: paths, files' bytes, Pillow images or uint8 RGB arrays. Gives a row for each."""
+        parts, remaining = [], iter(each_of(images))
+        while batch := [pixels_of(image, self.size) for image in itertools.islice(remaining, BATCH)]:
+            parts.append(self._session.run(Encoding._fields, {"image": np.array(batch)}))
+        if len(parts) == 1:
+            return Encoding(*parts[0])
+        if not parts:
             outputs = zip(self._session.get_outputs(), (np.uint8, np.float32, np.float32), strict=True)
             return Encoding(*(np.empty((0, *output.shape[1:]), dtype) for output, dtype in outputs))
-        parts = []
-        for start in range(0, len(images), BATCH):
-            batch = np.stack([scale(image, self.size) for image in images[start : start + BATCH]])
-            parts.append(self._session.run(Encoding._fields, {"image": batch}))
         return Encoding(*(np.concatenate(outputs) for outputs in zip(*parts, strict=True)))

@@ -11,3 +11,7 @@ class NotFoundError(UserError):
 
 class TooLargeError(UserError):
     """The input is past a documented limit."""
+
+
+class BusyError(UserError):
+    """It cannot be done now, but may be later."""

@@ -1,9 +1,13 @@
 """Still images: from a file's bytes to the picture that a viewer shows, at the encoder's size."""
 
+import contextlib
 import io
+import threading
+from collections.abc import Iterable
 from datetime import datetime
+from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pi_heif
@@ -12,7 +16,7 @@ from PIL import ExifTags, Image, ImageOps
 from hpq_edge.errors import TooLargeError, UserError
 from hpq_edge.regions import Region
 
-MAX_PIXELS = 120_000_000
+MAX_PIXELS, LARGE_PIXELS = 120_000_000, 16_000_000
 # Only plain raster formats: some of Pillow's others start outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000", "QOI")
 
@@ -20,6 +24,8 @@ pi_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # `read_image` holds the limit, with a message of its own
 IMAGE_SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
 _OPENERS = [name for name in FORMATS if name in Image.OPEN]
+_LARGE_ONE_AT_A_TIME = threading.Lock()  # many at once would take gigabytes
+Picturelike = str | PathLike[str] | bytes | Image.Image | np.ndarray
 
 
 class NotAnImageError(UserError):
@@ -37,13 +43,40 @@ def read_image(source: Path | bytes, size: int, name: str = "A stored image", re
         with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=_OPENERS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels; scale it down first.")
-            time = _capture_time(image)
-            ImageOps.exif_transpose(image, in_place=True)
-            return Picture(scale(_as_rgb(image.crop(region.box(*image.size)) if region else image), size), time)
+            with _LARGE_ONE_AT_A_TIME if image.width * image.height > LARGE_PIXELS else contextlib.nullcontext():
+                time = _capture_time(image)
+                ImageOps.exif_transpose(image, in_place=True)
+                return Picture(scale(_as_rgb(image.crop(region.box(*image.size)) if region else image), size), time)
+    except MemoryError as error:
+        raise TooLargeError(f"{name} needs more memory than there is; scale it down first.") from error
     except Image.UnidentifiedImageError as error:
         raise NotAnImageError(f"{name} is not an image; use JPEG, PNG, WebP, TIFF, HEIC or the like.") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UserError(f"{name} cannot be read ({error}); replace it with a whole, readable image.") from error
+
+
+def each_of(images: Picturelike | Iterable[Picturelike]) -> Iterable[Picturelike]:
+    """One image as a list of one. An array of three dimensions is one image, and one of four is several."""
+    alone = (
+        images.ndim < 4 if isinstance(images, np.ndarray) else isinstance(images, str | bytes | PathLike | Image.Image)
+    )
+    return cast(Iterable[Picturelike], [images] if alone else images)
+
+
+def pixels_of(image: Picturelike, size: int) -> np.ndarray:
+    if isinstance(image, np.ndarray) and image.shape == (size, size, 3) and image.dtype == np.uint8:
+        return image
+    if isinstance(image, np.ndarray | Image.Image):
+        return scale(upright_rgb(image), size)
+    return read_image(image if isinstance(image, bytes) else Path(image), size, "The bytes").pixels
+
+
+def upright_rgb(image: np.ndarray | Image.Image) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return _as_rgb(ImageOps.exif_transpose(image))
+    if image.dtype != np.uint8 or not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (3, 4))):
+        raise UserError(f"An array of {image.dtype} {list(image.shape)} is no image; give uint8 [height, width, 3].")
+    return _as_rgb(Image.fromarray(image))
 
 
 def scale(image: Image.Image | np.ndarray, size: int) -> np.ndarray:

@@ -32,6 +32,7 @@ class Job(Struct, frozen=True, kw_only=True):
     training: TrainingSettings
     parent: str | None = None  # the folder of the generation to start from
     started: float | None = None  # by `time.monotonic`, which processes share, if the budget is already running
+    for_cpu: bool | None = None  # whether the candidate will run on a CPU, if that is on another machine
 
 
 class Kept(Struct, frozen=True):
@@ -53,15 +54,17 @@ class RoundFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.candidate, self.samples_file = path / "candidate", path / "samples.msgpack"
+        self.job_file = path / "job.json"
+        self.evidence = path / "evidence.safetensors"  # by which another machine can repeat the gate
 
     def write_job(self, job: Job, samples: Iterable[Sample] = ()) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         with self.samples_file.open("wb") as file:
             file.writelines(msgspec.msgpack.encode(sample) for sample in samples)
-        (self.path / "job.json").write_bytes(msgspec.json.encode(job))
+        self.job_file.write_bytes(msgspec.json.encode(job))
 
     def job(self) -> Job:
-        return msgspec.json.decode((self.path / "job.json").read_bytes(), type=Job)
+        return msgspec.json.decode(self.job_file.read_bytes(), type=Job)
 
     def samples(self) -> Iterator[Sample]:
         with self.samples_file.open("rb") as file:

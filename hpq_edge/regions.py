@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from hpq_edge.errors import UserError
 
-_LENGTH = r"\s*(\d{1,6}(?:\.\d{1,6})?%|\d{1,6})\s*"
-_GEOMETRY = re.compile(rf"{_LENGTH}[xX\u00d7]{_LENGTH}[+ ]{_LENGTH}[+ ]{_LENGTH}")  # a URL turns + into a space
+_LENGTH = r" {0,2}([0-9]{1,6}(?:\.[0-9]{1,6})?%|[0-9]{1,6}) {0,2}"
+PATTERN = f"{_LENGTH}[xX\u00d7]{_LENGTH}[+ ]{_LENGTH}[+ ]{_LENGTH}"  # a URL turns + into a space
+_GEOMETRY = re.compile(PATTERN)
 
 
 @dataclass(frozen=True)

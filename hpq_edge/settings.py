@@ -14,6 +14,7 @@ from hpq_edge.errors import UserError
 
 Precision = Literal["fp32", "fp16", "int8"]
 Scope = Literal["head", "backbone"]
+_TRAINER = r"^(local|ray://[\w.\[\]:-]+:\d{1,5})$"
 
 
 def about(description: str, **limits: Any) -> Meta:
@@ -85,6 +86,9 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
         Literal["auto", "fp32", "fp16", "int8"],
         about("Of new generations; `auto` is int8 on a CPU where it holds quality, else fp32."),
     ] = "auto"
+    trainer: Annotated[
+        str, about("`local`, or a cluster as `ray://HOST:10001`. Images then leave the device.", pattern=_TRAINER)
+    ] = "local"
     device: Annotated[Literal["auto", "cpu"], about("`cpu` keeps training off the GPU.")] = "auto"
     seed: Annotated[int, about("Seeds a round's random choices.", ge=0, le=2**31)] = 0
 
@@ -105,6 +109,9 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
     host: Annotated[str, about("The address to listen on; any but loopback needs a token.")] = "127.0.0.1"
     port: Annotated[int, about("The port to listen on; 0 takes a free one.", ge=0, le=65535)] = 8470
     token: Annotated[str, about("If set, requests must carry `Authorization: Bearer TOKEN`.")] = ""
+    mqtt: Annotated[
+        str, about("Publish events to this broker: mqtt://USER:PASSWORD@HOST:PORT/PREFIX, or mqtts://.")
+    ] = ""
     fps: Annotated[float, about("The most frames a second taken from a stream; 0 is all.", ge=0, le=10_000)] = 0
     every_frame: Annotated[bool, about("Never skip the encoder on a still picture.")] = False
     tensorrt: Annotated[bool, about("On a GPU, encode with TensorRT once its engine is built.")] = False
@@ -185,7 +192,8 @@ def _checked(name: str, value: Any) -> Any:
     except msgspec.ValidationError as error:
         options = choices(name)
         fix = f"use one of {', '.join(options)}" if options else str(error).replace("`", "").lower()
-        shown = "that value" if name in ("stream", "token") else repr(value)  # they hold passwords
+        fix = "write it as ray://HOST:PORT" if name == "trainer" else fix
+        shown = "that value" if name in ("stream", "token", "mqtt") else repr(value)  # they hold passwords
         raise UserError(f"The setting {name!r} cannot be {shown}; {fix}.") from error
     if name in METHOD_KINDS:
         for method in value if isinstance(value, tuple) else [value]:

@@ -8,17 +8,19 @@ import uuid
 from typing import Any, Protocol
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from hpq_device.archive import deletion
 from hpq_device.generations import health, retirement
 from hpq_device.generations.models import Models
 from hpq_device.rounds import jobs
-from hpq_device.state import generations
+from hpq_device.state import generations, watches
 from hpq_device.state.database import Connection
 from hpq_device.state.folder import State, StateBusyError
-from hpq_edge.errors import UserError
+from hpq_edge.errors import NotFoundError, TooLargeError, UserError
 from hpq_edge.files import write_whole
+from hpq_edge.images import to_jpeg
 
 PATIENCE_SECONDS = 120
 
@@ -75,7 +77,28 @@ class Delete(Struct, tag=True):
         return counts
 
 
-Change = StoreJob | Retire | Pin | FallBack | Delete
+class PutWatch(Struct, tag=True):
+    name: str
+    images: list[bytes]
+
+    @classmethod
+    def of(cls, name: str, images: list[np.ndarray]) -> "PutWatch":
+        watches.check(name, len(images))
+        return cls(name, list(map(to_jpeg, images)))
+
+    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> None:
+        watches.put(db, self.name, self.images)
+
+
+class RemoveWatch(Struct, tag=True):
+    name: str
+
+    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> None:
+        watches.remove(db, self.name)
+
+
+Change = StoreJob | Retire | Pin | FallBack | Delete | PutWatch | RemoveWatch
+_ERRORS = {kind.__name__: kind for kind in (NotFoundError, TooLargeError)}
 
 
 def submit(state: State, change: Change, answer_type: Any = None) -> Any:
@@ -95,7 +118,7 @@ def submit(state: State, change: Change, answer_type: Any = None) -> Any:
         request.unlink(missing_ok=True)
         reply.unlink(missing_ok=True)
     if error:
-        raise UserError(error)
+        raise _ERRORS.get(error, UserError)(answer)
     return msgspec.convert(answer, answer_type)
 
 
@@ -109,5 +132,5 @@ def serve(state: State, db: Connection, rounds: Rounds | None) -> None:
             with db:
                 answer = None, msgspec.json.decode(content, type=Change).apply(state, db, rounds)
         except (UserError, OSError, sqlite3.OperationalError, msgspec.DecodeError) as error:
-            answer = str(error), None
+            answer = type(error).__name__, str(error)
         write_whole(request.with_suffix(".reply"), msgspec.json.encode(answer))

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from hpq_device import changes
+from hpq_device.alerts.watcher import Watches
 from hpq_device.archive.budget import evict
 from hpq_device.generations import engines
 from hpq_device.generations.health import fall_back
@@ -48,6 +49,7 @@ class Daemon:
         self.encoder = self._live_encoder()
         self.reading = Reading(self.encoder.size, settings.daemon.fps, once, threading.Event())
         self.rounds = RoundScheduler(models, db, settings)
+        self.notes: dict[str, Any] = {}  # facts that other threads want stored
         self.space = Space(self.state)
         self.readers: dict[str, StreamReader] = {}
         for source in sources:
@@ -142,7 +144,11 @@ class Daemon:
         self._evict()
         if self._dropped:
             add_to_fact(self.db, "dropped", self._dropped)
-        for name, value in (("daemon", json.dumps(self.activity())), ("provider", self.encoder.provider)):
+        for name, value in {
+            **self.notes,
+            "daemon": json.dumps(self.activity()),
+            "provider": self.encoder.provider,
+        }.items():
             if fact(self.db, name) != value:  # an idle daemon writes nothing
                 set_fact(self.db, name, value)
         self.db.commit()
@@ -155,13 +161,14 @@ class Daemon:
     def _housekeep(self) -> None:
         over = len(self._open) < len(self.readers) and all(self.readers[name].live for name in self._open)
         last_call = over and (self.reading.once or not self._open)
-        rounds, deletions = fact(self.db, "rounds"), fact(self.db, "deletions")
+        encoder, before = self.encoder, {name: fact(self.db, name) for name in ("rounds", "deletions", "watch_changes")}
         changes.serve(self.state, self.db, self.rounds)
         busy = not self._stopping and self.rounds.step(last_call)
         self.db.commit()
-        if fact(self.db, "deletions") != deletions:
+        changed = {name for name, value in before.items() if fact(self.db, name) != value}
+        if "deletions" in changed:
             self._resume_from_database()
-        elif fact(self.db, "rounds") != rounds:
+        elif "rounds" in changed:
             self.pool.recount()
         if engine_built := self._building and self._building.poll() == 0:
             self._building = None
@@ -171,6 +178,10 @@ class Daemon:
             for ingest in self.ingests.values():
                 ingest.use(self.encoder)
             system.return_freed_memory()
+        if self.encoder is not encoder or "watch_changes" in changed:
+            watches = Watches(self.db, self.encoder)
+            for ingest in self.ingests.values():
+                ingest.watcher.use(watches)
         for event in events.events_after(self.db, self._told):
             log.info("%s", events.describe(event))
             self._told = event["id"]
@@ -195,9 +206,8 @@ class Daemon:
     def _resume_from_database(self) -> None:
         """Forgets all that is held in memory about what was stored."""
         self.pool = Pool(self.db, self.settings.daemon.pool_size)
-        self.ingests = {
-            name: Ingest(self.db, name, self.pool, self.encoder, self.settings.daemon) for name in self.readers
-        }
+        shared = self.pool, self.encoder, Watches(self.db, self.encoder), self.settings.daemon
+        self.ingests = {name: Ingest(self.db, name, *shared) for name in self.readers}
 
     def _recover(self, error: Exception) -> None:
         """Waits until the disk takes writes. Live frames are dropped meanwhile, and files go on where they were."""

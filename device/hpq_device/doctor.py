@@ -15,7 +15,7 @@ import av
 import numpy as np
 
 from hpq_device.generations import engines, health
-from hpq_device.rounds.child import run_in_child
+from hpq_device.rounds.child import reach_cluster, run_in_child
 from hpq_device.state import generations
 from hpq_device.state.folder import State
 from hpq_device.state.space import LOW_BYTES
@@ -108,6 +108,7 @@ class Doctor:
         return f"{precision} on {encoder.provider}, {1000 * seconds / len(self.pictures):.1f} ms a frame"
 
     def trainer(self) -> str:
+        reach_cluster(self.settings.training.trainer)
         brief = Settings(self.settings.chosen, epochs=1, head_steps=4, teacher="none", gate=False, precision="fp32")
         job = Job(
             model=bundle.read_manifest(self._generation).model, training=brief.training, parent=str(self._generation)
@@ -117,7 +118,11 @@ class Doctor:
         ).outcome()
         if not outcome.accepted:
             raise UserError(f"A trial round failed: {outcome.reason}; check the learning rates.")
-        if gpu_present() and brief.training.device == "auto" and not outcome.measures["on_gpu"]:
+        if (
+            gpu_present()
+            and (brief.training.device, brief.training.trainer) == ("auto", "local")
+            and not outcome.measures["on_gpu"]
+        ):
             raise UserError("torch cannot use the GPU; install the build of torch that matches your driver.")
         return f"a round trained on the {'GPU' if outcome.measures['on_gpu'] else 'CPU'}, and was exported"
 

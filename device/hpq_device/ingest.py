@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hpq_device.alerts.watcher import Watcher, Watches
 from hpq_device.archive.writer import ArchiveWriter
 from hpq_device.scenes.motion import MotionFilter
 from hpq_device.scenes.pool import Pool
@@ -17,10 +18,14 @@ from hpq_edge.settings import DaemonSettings
 
 
 class Ingest:
-    def __init__(self, db: Connection, stream: str, pool: Pool, encoder: Encoder, settings: DaemonSettings) -> None:
+    def __init__(
+        self, db: Connection, stream: str, pool: Pool, encoder: Encoder, watches: Watches, settings: DaemonSettings
+    ) -> None:
         self.db, self.stream, self.every_frame = db, stream, settings.every_frame
         self.archive = ArchiveWriter(db, stream, streams.frames_of(db, stream), encoder.manifest, settings.thumbnails)
         self.scenes = SceneTracker(db, stream, pool if settings.thumbnails or settings.train else None, encoder)
+        self.watcher = Watcher(db, stream, watches)
+        self.picture: np.ndarray | None = None  # the newest, for the web page
         self.use(encoder)
 
     def use(self, encoder: Encoder) -> None:
@@ -36,14 +41,16 @@ class Ingest:
         wanted = [self.every_frame or flag for flag in moved]
         encoding = self.encoder.encode([frame.pixels for frame, flag in zip(frames, wanted, strict=True) if flag])
         fresh = zip(map(bytes, encoding.code), unit(encoding.features), strict=True)
-        codes, features = [], []
+        codes, sightings = [], []
         for number, (frame, encoded, own, flag) in enumerate(
             zip(frames, wanted, cells, moved, strict=True), self.archive.next_frame
         ):
             if encoded:
                 self._latest = next(fresh)
             codes.append(self._latest[0])
-            features.append(self._latest[1])
-            self.scenes.observe(Sighting(frame, number, self._latest[1], own, flag))
-        self.archive.add(frames, codes, features)
+            sightings.append(Sighting(frame, number, self._latest[1], own, flag))
+            self.scenes.observe(sightings[-1])
+        self.watcher.observe(sightings, self.scenes.present)
+        self.archive.add(frames, codes, [sighting.features for sighting in sightings])
+        self.picture = frames[-1].pixels
         streams.count_stored(self.db, self.stream, frames)

@@ -59,7 +59,9 @@ class BackboneGraph:
         check_parity(model, folder, images)
 
 
-def ship(model: Model, images: np.ndarray, precision: str, reuse: Path | None) -> BackboneGraph:
+def ship(
+    model: Model, images: np.ndarray, precision: str, reuse: Path | None, for_cpu: bool | None = None
+) -> BackboneGraph:
     """The backbone in that precision. `auto` is int8 for a CPU if it holds on these images, and otherwise fp32."""
     earlier = _earlier_graph(reuse) if reuse else None
     if earlier and earlier.precision == precision:
@@ -67,7 +69,8 @@ def ship(model: Model, images: np.ndarray, precision: str, reuse: Path | None) -
     if precision == "fp16":
         return BackboneGraph(graphs.backbone_graph(model, half=True), "fp16")
     exact = earlier if earlier and earlier.precision == "fp32" else BackboneGraph(graphs.backbone_graph(model), "fp32")
-    if precision == "fp32" or (precision == "auto" and exact.session.get_providers()[0] == CUDA):
+    for_cpu = exact.session.get_providers()[0] != CUDA if for_cpu is None else for_cpu
+    if precision == "fp32" or (precision == "auto" and not for_cpu):
         return exact
 
     shuffled = images[np.random.default_rng(0).permutation(len(images))[: CALIBRATION_IMAGES + TRIAL_IMAGES]]

@@ -34,10 +34,17 @@ def main() -> None:
     with contextlib.suppress(OSError):  # when memory runs out, the kernel takes this process before the daemon
         Path("/proc/self/oom_score_adj").write_text("1000")
     logging.getLogger("hpq_edge.learn").addHandler(Warnings())
-    from hpq_export.jobs import run_job  # only now, as torch is slow to import
-
+    folder = RoundFolder(Path(sys.argv[1]))
     try:
-        run_job(RoundFolder(Path(sys.argv[1])), progress)
+        # Imported only now, as torch and Ray are slow to load and each is needed alone.
+        if (job := folder.job()).kind == "round" and job.training.trainer != "local":
+            from hpq_export.cluster import run_on_cluster
+
+            run_on_cluster(folder, progress)
+        else:
+            from hpq_export.jobs import run_job
+
+            run_job(folder, progress)
     except UserError as error:
         tell(error=str(error))
         sys.exit(1)

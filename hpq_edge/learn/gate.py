@@ -38,6 +38,11 @@ def codeword_usage(tables: np.ndarray) -> float:
     return float((shares * np.log(1 / shares.clip(1e-12))).sum(1).mean() / np.log(min(samples, codewords)))
 
 
+def reference_of(features: np.ndarray, taught: np.ndarray | None) -> np.ndarray:
+    """The directions that say what a true neighbour is. The teacher is not always the better judge, so both vote."""
+    return directions(features) if taught is None else np.hstack([directions(features), directions(taught)]) / 2**0.5
+
+
 def judge(candidate: Seen, live: Seen, reference: np.ndarray, queries: np.ndarray) -> Verdict:
     """`reference` are the samples' directions from before the round; `queries` are samples held out of it."""
     if not all(np.isfinite(part).all() for part in candidate):

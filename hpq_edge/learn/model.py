@@ -72,7 +72,7 @@ class Head(nn.Module):
         return Embedding(vectors, projection.float(), prediction.float(), vectors.reshape(-1, *self.shape))
 
     def table(self, features: Tensor) -> Tensor:
-        return self.quantizer.table(self.quantizer.embed(self(features).vectors))
+        return self.quantizer(self(features).vectors)
 
 
 def new_quantizer(settings: ModelSettings) -> Quantizer:

@@ -22,5 +22,7 @@ class ShippedBackbone(Protocol):
 
 
 class Ship(Protocol):
-    def __call__(self, model: Model, images: np.ndarray, precision: str, reuse: Path | None) -> ShippedBackbone:
+    def __call__(
+        self, model: Model, images: np.ndarray, precision: str, reuse: Path | None, for_cpu: bool | None
+    ) -> ShippedBackbone:
         """`reuse` is a generation with the same backbone weights, whose graph is kept if it still serves."""

@@ -1,6 +1,7 @@
 """Chooses what the replay buffer holds after a round."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hpq_edge import looks, methods
 from hpq_edge.job import STRATA, Kept
@@ -14,6 +15,12 @@ def fair_shares(wanted: np.ndarray, budget: int) -> np.ndarray:
         shares[scene] = min(wanted[scene], budget // (len(wanted) - served))
         budget -= shares[scene]
     return shares
+
+
+def select(difficulty: ArrayLike, count: int, method: str = "mixed", seed: int | np.random.Generator = 0) -> np.ndarray:
+    """The indices of up to `count` of one scene's samples. Takes an array, or a tensor on the CPU."""
+    ranked = np.argsort(np.asarray(difficulty), kind="stable")
+    return np.asarray(methods.load("selections", method)(ranked, min(count, len(ranked)), np.random.default_rng(seed)))
 
 
 def distinct(images: np.ndarray) -> np.ndarray:
@@ -37,7 +44,6 @@ def choose_replay(
     rng: np.random.Generator,
 ) -> list[Kept]:
     """A sample's stratum is its third of its own scene, by difficulty."""
-    select = methods.load("selections", settings.replay)
     numbers, sizes = np.unique(scenes[eligible], return_counts=True)
     shares = fair_shares(np.minimum(sizes, settings.replay_per_scene), settings.replay_size)
     kept = []
@@ -45,5 +51,6 @@ def choose_replay(
         members = np.flatnonzero(eligible & (scenes == scene))
         ranked = members[np.argsort(difficulty[members], kind="stable")]
         strata = {index: name for name, part in zip(STRATA, np.array_split(ranked, 3), strict=True) for index in part}
-        kept += [Kept(int(index), strata[index], float(difficulty[index])) for index in select(ranked, share, rng)]
+        chosen = members[select(difficulty[members], share, settings.replay, rng).astype(int)]
+        kept += [Kept(int(index), strata[index], float(difficulty[index])) for index in chosen]
     return sorted(kept, key=lambda sample: sample.index)

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import torch
+from safetensors.numpy import save_file
 from torch import Tensor
 
 from hpq_edge import bundle, methods
@@ -60,7 +61,7 @@ class _Round:
         assert job.parent is not None
         self.budget = Budget(job.training.minutes, job.started, progress)
         self.folder, self.ship, self.progress = folder, ship, progress
-        self.parent, self.settings = Path(job.parent), job.training
+        self.parent, self.settings, self.for_cpu = Path(job.parent), job.training, job.for_cpu
         self.device = training_device(self.settings)
         auto = "backbone" if self.device.type == "cuda" else "head"
         self.scope = auto if self.settings.scope == "auto" else self.settings.scope
@@ -102,7 +103,7 @@ class _Round:
 
         self.progress("exporting the backbone", 0)
         reuse = self.parent if kept_backbone and self.scope == "head" else None
-        shipped = self.ship(self.model, self.images, self.settings.precision, reuse)
+        shipped = self.ship(self.model, self.images, self.settings.precision, reuse, self.for_cpu)
         if shipped.sha256 != self.live.backbone_sha256:
             features = self.reader.clean(self.model, shipped)
         if self.scope == "backbone" and self.taught is not None:
@@ -129,6 +130,10 @@ class _Round:
         self.model.rounds += 1
         shipped.write_generation(self.model, self.images[self.queries[:16]], self.folder.candidate)
         self.memories.save(self.folder.candidate)
+        evidence = {"order": np.array(self.order[: len(self.samples)]), "queries": self.queries}
+        save_file(
+            evidence | ({} if self.taught is None else {"taught": self.taught.cpu().numpy()}), self.folder.evidence
+        )
         measures["seconds"] = self.budget.used()
         reason = verdict.reason if self.settings.gate else "the gate is off"
         kept = [msgspec.structs.replace(sample, index=self.order[sample.index]) for sample in kept]
@@ -174,10 +179,8 @@ class _Round:
         return features
 
     def _find_positives(self, features: np.ndarray) -> np.ndarray:
-        """Returns the directions that they were found by. The teacher is not always the better judge, so both vote."""
-        space = directions(features)
-        if self.taught is not None:
-            space = np.hstack([space, directions(self.taught.cpu().numpy())]) / math.sqrt(2)
+        """Returns the directions that they were found by."""
+        space = gate.reference_of(features, None if self.taught is None else self.taught.cpu().numpy())
         among = torch.cat([self.pool, self.replay])
         self.positives = find_positives(self._tensor(space), self.samples, among, self.settings)
         return space

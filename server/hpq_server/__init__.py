@@ -1,1 +1,1 @@
-"""The HTTP server, and the `daemon` command that runs it beside the device."""
+"""The HTTP server with its web page, the MQTT publisher, and a typed client: `hpq_server.client.Client`."""

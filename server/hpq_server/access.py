@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from hpq_server.page import page
 from hpq_server.wire import reply
 
 
@@ -26,13 +27,17 @@ class Access:
         if refusal := self._refusal(request):
             status, reason = refusal
             headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-            await reply(request, {"error": reason}, status, headers)(scope, receive, send)
+            asks_for_token = status == 401 and scope["path"] == "/" and "text/html" in request.headers.get("accept", "")
+            response = page(status) if asks_for_token else reply(request, {"error": reason}, status, headers)
+            await response(scope, receive, send)
         else:
             await self.app(scope, receive, send)
 
     def _refusal(self, request: Request) -> tuple[int, str] | None:
         host, origin = request.headers.get("host", ""), request.headers.get("origin")
-        if origin and origin.partition("://")[2] != host:
+        # A browser sends no Origin for an <img> or a link, but says where those come from too.
+        embedded = request.headers.get("sec-fetch-site") in ("cross-site", "same-site") and request.scope["path"] != "/"
+        if embedded or (origin and origin.partition("://")[2] != host):
             return 403, "Pages from another origin may not use this server; call it from a program."
         if self.token:
             given = request.headers.get("authorization", "").encode("latin-1")

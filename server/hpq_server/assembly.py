@@ -1,5 +1,6 @@
 """Builds the daemon from its parts, and tells a person what it is doing."""
 
+import contextlib
 import logging
 import signal
 import time
@@ -20,6 +21,7 @@ from hpq_edge.console import live_line
 from hpq_edge.errors import UserError
 from hpq_edge.options import Invocation
 from hpq_server.app import listen, serving, url_of
+from hpq_server.mqtt import Publisher
 
 LOCK_PATIENCE_SECONDS = 1.5  # a command holds the lock for a moment
 log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ def run_daemon(call: Invocation, once: bool) -> None:
         )
         if unknown and not Path(source.location).exists():
             raise UserError(f"There is no camera at {source.shown}; plug one in, or try --stream demo.")
+    publisher = Publisher(settings.daemon.mqtt) if settings.daemon.mqtt else None
     threadpool_limits(1)  # NumPy's products here are tiny, and its idle threads spin
     with state.writing(LOCK_PATIENCE_SECONDS):
         pass  # a second daemon is told so before it finds the first one's port busy
@@ -50,7 +53,8 @@ def run_daemon(call: Invocation, once: bool) -> None:
             for stop_signal in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(stop_signal, lambda *_: daemon.stop())
             log.info("Serving %s from %s, encoding on %s.", url, state.path, daemon.encoder.provider)
-            with serving(daemon, listener), live_line(log_seconds=30) as show:
+            publishing = publisher.publishing(daemon) if publisher else contextlib.nullcontext()
+            with publishing, serving(daemon, listener), live_line(log_seconds=30) as show:
                 daemon.run(_status_line(daemon, show))
     status = read_status(state)
     summary = "Stopped. Frames: {frames:,}; scenes: {scenes}; rounds: {rounds}; live generation: {generation}."

@@ -20,7 +20,9 @@ def test_the_whole_loop_on_a_video_and_a_restart(state, tmp_path):
     assert status["generation"] >= 1
     assert min(status["replay"].values()) > 0
     events = cli("events", "--state", state)
-    changes = [(event["type"], event["frame"], event["scene"]) for event in events if event["stream"]]
+    changes = [
+        (event["type"], event["frame"], event["scene"]) for event in events if event["type"] in ("shift", "return")
+    ]
     assert changes == [("shift", 140, 2), ("shift", 280, 3), ("return", 420, 1)]
     assert {"round_accepted", "generation_live"} <= {event["type"] for event in events}
 

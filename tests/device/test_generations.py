@@ -10,7 +10,7 @@ from hpq_device.search.calibration import calibrated
 from hpq_device.state import database
 from hpq_edge import bundle
 from hpq_edge.images import to_jpeg
-from tests.support import cli, pictures, refusal, run_round, running_daemon, samples, write_folder
+from tests.support import cli, pictures, refusal, run_round, running_daemon, samples, wait_for, write_folder
 
 IMAGES = [image for scene in range(4) for image in pictures(30, scene, size=128, step=15)]
 
@@ -40,14 +40,20 @@ def test_a_retired_generations_codes_are_found_through_the_bridge_with_no_gap(st
             while (state / f"generations/{number - 1}/encoder.onnx").exists():
                 assert own_scene_first()
             assert own_scene_first()
-        reply = server.post("/v1/encode?generation=0", content=to_jpeg(IMAGES[5])).json()
-        stored = server.get("/v1/codes").json()["codes"][5]["code"]
-        assert reply["bridged"]
-        assert np.equal(reply["code"], stored).mean() > 0.7
+        assert "was retired" in server.post("/v1/encode?generation=0", content=to_jpeg(IMAGES[5])).text
         assert server.get("/v1/search?id=6&k=1").json()["hits"][0]["id"] == 6
     assert kept(state) == {0: "bridged", 2: "whole"}
     assert sum(path.stat().st_size for path in (state / "generations/0").iterdir()) < 100_000
     assert "was retired" in refusal("generations", "use", 0, "--state", state)
+
+
+def test_a_generation_that_a_client_asks_for_stays_whole(state, small_first):
+    with running_daemon(state, "--stream", "demo", "--no-train", "--set", "kept_generations=2") as server:
+        before = server.post("/v1/encode?generation=0", content=to_jpeg(IMAGES[0])).json()
+        for _ in range(3):
+            cli("generations", "import", small_first, "--state", state)
+        wait_for(lambda: not (state / "generations/1/encoder.onnx").exists())
+        assert server.post("/v1/encode?generation=0", content=to_jpeg(IMAGES[0])).json() == before
 
 
 def test_a_fleet_shares_codes_through_a_plain_bundle_and_can_still_train(state, tmp_path):

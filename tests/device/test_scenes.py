@@ -30,7 +30,7 @@ class Watcher:
                 Sighting(Frame(pixels, self.count, "", 0), self.count, features, cells_of(pixels), True)
             )
             self.count += 1
-        return [tuple(row) for row in self.db.execute("SELECT type, frame, scene FROM events")]
+        return [tuple(row) for row in self.db.execute("SELECT type, frame, scene FROM events WHERE type != 'novel'")]
 
     def pool(self):
         self.tracker.settle_all()

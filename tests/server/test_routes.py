@@ -53,7 +53,7 @@ def test_codebooks_lie_on_their_hyperboloids(server):
 
 
 def test_events_come_as_a_list_and_as_a_stream(server):
-    [shift] = server.get("/v1/events").json()["events"]
+    shift = server.get("/v1/events").json()["events"][0]
     assert (shift["type"], shift["frame"]) == ("shift", 60)
     with server.stream("GET", "/v1/events", headers={"Accept": "text/event-stream"}) as stream:
         assert json.loads(next(line for line in stream.iter_lines() if line.startswith("data: "))[6:]) == shift

@@ -21,18 +21,17 @@ def encode(call: Invocation, files: tuple[str, ...], generation: int | None, reg
 
     state, sources = State(call.state), finite_sources(files, region)
     ensure_live_generation(state, call.settings)
-    models = Models(state)
-    manifest = models.manifest(models.number(generation))
+    encoder = Models(state).encoder(generation)
     for source in sources:  # one at a time, so that a bad file does not cost the codes of those before it
-        frames = counted_frames([source], manifest.size[0])
+        frames = counted_frames([source], encoder.size)
         while batch := list(itertools.islice(frames, FRAMES_AT_ONCE)):
-            codes, bridged = models.codes([frame.pixels for frame in batch], manifest.generation)
+            codes = encoder.encode([frame.pixels for frame in batch]).code
             for frame, code in zip(batch, codes.tolist(), strict=True):
                 record = {
                     "source": frame.source,
                     "frame": frame.position,
-                    "generation": manifest.generation,
+                    "generation": encoder.generation,
                     "code": code,
-                } | ({"bridged": True} if bridged else {})
+                }
                 place = frame.source if frame.still else f"{frame.source} frame {frame.position}"
-                call.emit(record, f"{place}  generation {manifest.generation}  {' '.join(map(str, code))}")
+                call.emit(record, f"{place}  generation {encoder.generation}  {' '.join(map(str, code))}")

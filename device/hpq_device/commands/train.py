@@ -13,7 +13,7 @@ READING_SHARE = 0.1  # of --minutes
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
 @region_option
-@shared_options(*LEARNING)
+@shared_options("trainer", *LEARNING)
 def train(call: Invocation, sources: tuple[str, ...], region: str | None) -> None:
     """Run one round on these images, videos or folders, with the replay buffer mixed in.
 
@@ -23,11 +23,13 @@ def train(call: Invocation, sources: tuple[str, ...], region: str | None) -> Non
     from hpq_device.commands.inputs import counted_frames, finite_sources
     from hpq_device.generations.models import Models
     from hpq_device.rounds import foreground, jobs
+    from hpq_device.rounds.child import reach_cluster
     from hpq_device.rounds.material import gather
     from hpq_device.state import generations, samples
     from hpq_device.state.folder import State
 
     state, parsed = State(call.state), finite_sources(sources, region)
+    reach_cluster(call.settings.training.trainer)
     foreground.ensure_live_generation(state, call.settings)
     size = call.settings.model(Models(state).manifest(generations.live(state.db)).model).size
     seconds = READING_SHARE * call.settings.training.minutes * 60 or math.inf

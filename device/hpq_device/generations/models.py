@@ -1,5 +1,6 @@
 """A state folder's generations, loaded on demand and shared by the daemon's loop and the server."""
 
+import contextlib
 import functools
 import json
 import logging
@@ -14,7 +15,7 @@ from hpq_device.generations.bridge import Bridge, Sight
 from hpq_device.state import generations
 from hpq_device.state.folder import State
 from hpq_edge import bundle
-from hpq_edge.encoder import Encoder, Head
+from hpq_edge.encoder import Encoder, Encoding, Head
 from hpq_edge.errors import NotFoundError, UserError
 from hpq_edge.sketches import sketch
 
@@ -60,6 +61,14 @@ class Models:
                     self._encoders = dict([*others[1 - LOADED_BACKBONES :], (backbone, encoder)])
         return encoder
 
+    def largest_size(self, numbers: Iterable[int]) -> int:
+        """At which to read a picture for them all, since one that is scaled up again is blurred."""
+        sizes = [0]
+        for number in numbers:
+            with contextlib.suppress(UserError):
+                sizes.append(self.manifest(number).size[0])
+        return max(sizes)
+
     def unload(self) -> None:
         self._encoders = {}
 
@@ -84,10 +93,14 @@ class Models:
                 f"Generation {number} has no codebooks here; import it with `export --weights`."
             ) from error
 
-    def codes(self, images: Images, number: int) -> tuple[np.ndarray, bool]:
-        """The codes in any generation's code space, and whether the bridge stood in for it."""
-        look = Look(self, images)
-        return look.through(number)[0].argmin(2), look.bridged(number)
+    def encode(self, images: Images, number: int) -> Encoding:
+        """In a whole generation's code space. The bridge is too rough to make codes with."""
+        if (encoder := self._encoders.get(self.manifest(number).backbone_sha256)) and encoder.generation == number:
+            return encoder.encode(images)
+        generations.whole_folder_of(self.state, number)
+        features = (encoder or self.encoder(number)).encode(images).features
+        tables = self._head(number).tables(features)
+        return Encoding(tables.argmin(2).astype(np.uint8), tables, features)
 
     def probes(self, pixels: np.ndarray, numbers: Iterable[int]) -> dict[int, Probe]:
         """A damaged generation is left out, so that it costs only its own codes."""

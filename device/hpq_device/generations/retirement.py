@@ -5,6 +5,7 @@ A retired generation loses its backbone, head and weights. Its codes stay, and a
 
 import contextlib
 import itertools
+import json
 import shutil
 from collections.abc import Iterator
 
@@ -23,12 +24,19 @@ from hpq_edge.job import Progress
 from hpq_edge.settings import DaemonSettings
 
 TRAINING_IMAGES, THUMBNAILS, FEWEST_VIEWS = 2000, 1000, 1500
+IN_USE, MOST_IN_USE = "in_use", 3
 _HAS_CODES = "EXISTS (SELECT 1 FROM blocks WHERE generation = number)"
+
+
+def with_use_of(in_use: str | None, number: int) -> str:
+    """The fact that lists the last few generations that clients asked for by number."""
+    numbers = json.loads(in_use or "[]")
+    return json.dumps(numbers if number in numbers else [*numbers[1 - MOST_IN_USE :], number])
 
 
 def due(models: Models, db: Connection, settings: DaemonSettings) -> list[int]:
     rows = db.execute("SELECT number, origin FROM generations WHERE kept = 'whole' ORDER BY number DESC").fetchall()
-    backbones, spared = set[str](), {fact(db, "live"), generations.latest(db)}
+    backbones, spared = set[str](), {fact(db, "live"), generations.latest(db), *json.loads(fact(db, IN_USE, "[]"))}
     for number, origin in rows[: settings.kept_generations]:
         with contextlib.suppress(UserError):
             backbone = models.manifest(number).backbone_sha256
@@ -49,7 +57,7 @@ def build_bridge(models: Models, numbers: list[int], progress: Progress) -> None
         return
     targets, features = {}, list[np.ndarray]()
     sights: dict[int, list] = {number: [] for number in served}
-    views = _views(db, max(served), live.size[0])
+    views = _views(db, max(served), max(models.largest_size(served), live.size[0]))
     while part := list(itertools.islice(views, 256)):
         progress("bridging old generations", min(1, 256 * len(features) / (TRAINING_IMAGES + THUMBNAILS)))
         look = Look(models, part)

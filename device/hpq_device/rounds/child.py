@@ -5,6 +5,7 @@ import logging
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
-from hpq_edge.errors import UserError
+from hpq_edge.errors import BusyError, UserError
 from hpq_edge.job import Progress, RoundFolder
 
 SILENCE_SECONDS = 1800.0
@@ -20,6 +21,18 @@ BACKGROUND_NICENESS = 15
 # Otherwise glibc hands each step's activations back to the kernel, and faults them in again for the next.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "128000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}
 log = logging.getLogger(__name__)
+
+
+def reach_cluster(trainer: str) -> None:
+    """Far quicker than Ray's own attempt, and needs no job to be written first."""
+    if trainer != "local":
+        host, _, port = trainer.removeprefix("ray://").rpartition(":")
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+        except (OSError, OverflowError) as error:
+            raise BusyError(
+                f"The cluster at {trainer} cannot be reached ({error}); check that Ray runs there."
+            ) from error
 
 
 def run_in_child(folder: RoundFolder, progress: Progress, stop: threading.Event, *, background: bool = False) -> None:

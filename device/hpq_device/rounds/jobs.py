@@ -47,6 +47,7 @@ def discard(state: State) -> None:
     shutil.rmtree(RoundFolder(state.round).candidate, ignore_errors=True)
     with contextlib.suppress(OSError):
         RoundFolder(state.round).samples_file.unlink()
+        RoundFolder(state.round).evidence.unlink()
 
 
 def store(state: State, db: Connection) -> Result:

@@ -10,10 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from hpq_device.generations import retirement
 from hpq_device.generations.models import Models
 from hpq_device.rounds import jobs
-from hpq_device.rounds.child import run_in_child
+from hpq_device.rounds.child import reach_cluster, run_in_child
 from hpq_device.state import events, generations, samples
 from hpq_device.state.database import Connection, fact, set_fact
-from hpq_edge.errors import UserError
+from hpq_edge.errors import BusyError, UserError
 from hpq_edge.job import MIN_SAMPLES
 from hpq_edge.settings import Settings
 from hpq_edge.system import return_freed_memory
@@ -21,6 +21,7 @@ from hpq_edge.system import return_freed_memory
 QUIET_SCENE_SECONDS = 60.0  # after this, a scene that was never learned gets a round with what little it has
 REPEAT_SECONDS = 60.0
 MAX_REPEAT_SECONDS = 24 * 3600.0
+CLUSTER_RETRY_SECONDS = 10.0
 FIRST_RETRY_SECONDS = 30.0
 MAX_RETRY_SECONDS = 6 * 3600.0
 log = logging.getLogger(__name__)
@@ -37,7 +38,15 @@ class RoundScheduler:
         self._started = self._rested = 0.0
         self._quiet_since = math.inf
         self._failures = self._repeats = self._newest_sample = 0
-        self._had_last_call = False
+        self._had_last_call = self._wanted = self._delayed = False
+
+    def request(self) -> None:
+        """A round as soon as possible, whether or not one is due. For any thread."""
+        if self.progress:
+            raise BusyError("A round is running already; wait for its end.")
+        if (waiting := samples.waiting_after(self.state.db, 0)) < MIN_SAMPLES:
+            raise BusyError(f"A round needs {MIN_SAMPLES} new pictures, and there are {waiting}; wait for more.")
+        self._wanted = True
 
     def step(self, last_call: bool) -> bool:
         """True while a job runs or is owed. At the `last_call`, whatever is waiting gets one more round at once."""
@@ -52,14 +61,15 @@ class RoundScheduler:
         retiring = retirement.due(self.models, self.db, self.settings.daemon) if now != self._considered else []
         if not retiring:
             self._considered = now
-            if not (self.settings.daemon.train and self._due(last_call)):
+            if not (self._wanted or (self.settings.daemon.train and self._due(last_call))):
                 return False
         self.db.commit()  # the worker reads through a connection of its own
         if self.state.try_round_lock():
             self._newest_sample = self.db.execute("SELECT max(id) FROM samples").fetchone()[0]
             self._started, self.progress = time.monotonic(), ("starting", 0)
             self._retiring, self._considered = retiring, now
-            self._had_last_call = self._had_last_call if retiring else last_call
+            if not retiring:
+                self._had_last_call, self._wanted = last_call, False
             self._running = self._worker.submit(self._bridge if retiring else self._run)
         return True
 
@@ -84,6 +94,8 @@ class RoundScheduler:
             return not self._had_last_call
         if now < self._rested:
             return False
+        if self._delayed:
+            return True
         enough = waiting >= min(self.settings.daemon.round_samples, self.settings.daemon.pool_size)
         if samples.most_waiting_in_unlearned_scene(self.db, tried) >= MIN_SAMPLES:
             self._repeats = 0
@@ -92,6 +104,7 @@ class RoundScheduler:
         return enough and now - self._quiet_since > min(_doubled(REPEAT_SECONDS, self._repeats), MAX_REPEAT_SECONDS)
 
     def _run(self) -> None:
+        reach_cluster(self.settings.training.trainer)
         material = samples.read(self.state.db, pool=True)
         folder = jobs.prepare(self.state, "round", self.settings, material, started=self._started)
         run_in_child(folder, self._report, self._stop, background=True)
@@ -118,12 +131,17 @@ class RoundScheduler:
         self._rested, self._failures = time.monotonic() + max(rest, retry), self._failures + 1
         try:
             running.result()
+        except BusyError as error:  # the round is only delayed
+            if not self._delayed:
+                events.record(self.db, "round_delayed", reason=str(error))
+            self._rested, self._failures = time.monotonic() + CLUSTER_RETRY_SECONDS, self._failures - 1
         except (UserError, OSError, sqlite3.OperationalError) as error:
             events.record(self.db, "round_failed", reason=str(error))
         else:
             set_fact(self.db, "tried_through", self._newest_sample)
             jobs.store(self.state, self.db)
             self._rested, self._failures, self._repeats = time.monotonic() + rest, 0, self._repeats + 1
+        self._delayed = isinstance(running.exception(), BusyError)
 
     def _release(self) -> None:
         jobs.discard(self.state)

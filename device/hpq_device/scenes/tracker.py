@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from hpq_device.alerts.novelty import REMEMBERED, Novelty
 from hpq_device.scenes import correlated, shuffled
 from hpq_device.scenes.pool import Pool
 from hpq_device.scenes.scene import SAME_VIEW, Scene, Sighting, Views, features_of
@@ -29,6 +30,7 @@ class SceneTracker:
         self._window: list[Sighting] = []
         self._unrelated_start, self._shuffled = True, False
         self._loaded: dict[int, Scene] = {}
+        self._novelty: Novelty | None = None  # of the present scene
 
     def observe(self, sighting: Sighting) -> None:
         if self.present is None:
@@ -46,7 +48,7 @@ class SceneTracker:
         changed = encoder.manifest.backbone_sha256 != self.encoder.manifest.backbone_sha256
         self.encoder = encoder
         if changed:
-            self._loaded.clear()
+            self._loaded, self._novelty = {}, None
             self._take_arrivals()
             fresh = self._encode([sighting.frame.pixels for sighting in self._window])
             self._window = [old._replace(features=new) for old, new in zip(self._window, fresh, strict=True)]
@@ -82,8 +84,7 @@ class SceneTracker:
         self._settle(onset)
         known, first = self._recognise(), self._window[0]
         self._enter(known, first)
-        details = {"stream": self.stream, "frame": first.number, "time": first.frame.time, "scene": self.present}
-        events.record(self.db, "return" if known else "shift", **details)
+        self._record("return" if known else "shift", first)
         self.settle_all()
 
     def _recognise(self) -> int | None:
@@ -103,6 +104,8 @@ class SceneTracker:
             return
         settled, self._window, self._unrelated_start = self._window[:count], self._window[count:], False
         scene = self._scene(self.present, settled[0])
+        for first in self._novelty_of(scene, settled[0]).novel(settled):
+            self._record("novel", first)
         landmarks = scene.absorb(settled, self._shuffled)
         if self.pool is None:
             return
@@ -114,7 +117,19 @@ class SceneTracker:
         if moved := [sighting for sighting in settled if sighting.moved]:
             self.pool.offer(scene.number, [each.frame for each in moved], np.array([each.cells for each in moved]))
 
+    def _novelty_of(self, scene: Scene, like: Sighting) -> Novelty:
+        if self._novelty is None:
+            query = "SELECT image FROM samples WHERE scene = ? AND role != 'seen' ORDER BY id DESC LIMIT ?"
+            rows = self.db.execute(query, (scene.number, REMEMBERED // 2))
+            stored = self._encode([read_image(image, len(like.frame.pixels)).pixels for (image,) in rows])
+            self._novelty = Novelty(np.vstack([scene.landmarks.features, stored]) if len(scene) else stored)
+        return self._novelty
+
+    def _record(self, kind: str, first: Sighting) -> None:
+        events.record(self.db, kind, stream=self.stream, frame=first.number, time=first.frame.time, scene=self.present)
+
     def _enter(self, known: int | None, first: Sighting) -> None:
+        self._novelty = None
         self.present = known or self.db.execute("INSERT INTO scenes (stream) VALUES (?)", (self.stream,)).lastrowid
         self.db.execute("INSERT OR REPLACE INTO stretches VALUES (?, ?, ?)", (self.stream, first.number, self.present))
         for number in self._known(KNOWN_SCENES + 1)[KNOWN_SCENES:]:

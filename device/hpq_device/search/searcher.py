@@ -1,6 +1,5 @@
 """Finds the moments nearest to a query, exactly, scoring each generation's codes with its own table."""
 
-import contextlib
 import math
 import threading
 from collections import defaultdict
@@ -34,12 +33,7 @@ class Searcher(ArchiveReader):
         self._one_at_a_time = threading.Lock()  # so the catalog is never newer than a snapshot
 
     def query_size(self) -> int:
-        """The largest that a stored generation takes, since a picture scaled up again would be blurred."""
-        sizes = []
-        for number in (*self._generations(), None):
-            with contextlib.suppress(UserError):
-                sizes.append(self.models.manifest(self.models.number(number)).size[0])
-        return max(sizes)
+        return self.models.largest_size(self._generations()) or self.models.manifest(self.models.number(None)).size[0]
 
     def by_image(self, pixels: np.ndarray, k: int, filters: Filters) -> list[Hit]:
         return self.by_probes(self.models.probes(pixels, self._generations()), k, filters)

@@ -30,6 +30,10 @@ def describe(event: dict[str, Any]) -> str:
         "round_accepted": "A round made generation {generation}: {reason}.",
         "round_rejected": "The gate refused a round: {reason}.",
         "round_failed": "A round failed. {reason}",
+        "round_delayed": "A round has to wait. {reason}",
+        "novel": "{stream} showed something new to scene {scene} at frame {frame}.",
+        "watch_started": "{stream} started to look like {watch!r}.",
+        "watch_stopped": "{stream} stopped looking like {watch!r}.",
         "generation_live": "Generation {generation} is live.",
         "generation_damaged": "Generation {generation} is damaged, and was set aside. {reason}",
     }

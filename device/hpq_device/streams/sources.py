@@ -16,7 +16,7 @@ CAMERAS_BY_ID = Path("/dev/v4l/by-id")
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 _NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
 # The last @ ends the password, so that it may hold any character.
-_URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?:(?P<user>[^:/]*)(?::(?P<password>.*))?@)?(?P<rest>.*)", re.DOTALL)
+URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?:(?P<user>[^:/]*)(?::(?P<password>.*))?@)?(?P<rest>.*)", re.DOTALL)
 _SECRET_PARAMETER = re.compile(r"(?i)((?:pass|pwd|pas|token|secret|key|auth|sig)\w*=)[^&]*")
 
 
@@ -64,7 +64,7 @@ def parse_source(text: str) -> Source:
         return Source("csi", sensor[1], text, text)
     if text == "demo":
         return Source("demo", text, text, text)
-    if url := _URL.fullmatch(text):
+    if url := URL.fullmatch(text):
         return _parse_url(url)
     number = re.fullmatch(r"camera(\d+)", text)
     path = Path(f"/dev/video{number[1]}" if number else text).expanduser().absolute()

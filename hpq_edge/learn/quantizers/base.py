@@ -14,7 +14,7 @@ class Quantizer(nn.Module, ABC):
 
     has_loss = True
 
-    def __init__(self, codebooks: int, codewords: int, dimensions: int) -> None:
+    def __init__(self, codebooks: int = 8, codewords: int = 8, dimensions: int = 16) -> None:
         super().__init__()
         self.codebooks = codebooks
         self.words = self.initial_words(F.normalize(torch.randn(codebooks, codewords, dimensions), dim=-1))
@@ -44,6 +44,10 @@ class Quantizer(nn.Module, ABC):
     def centroid(self, weighted_sum: Tensor) -> Tensor:
         return self.embed(weighted_sum)
 
+    def forward(self, vectors: Tensor) -> Tensor:
+        """The table of each sample's vectors. Its argmin is the code, and its least entries sum to the difficulty."""
+        return self.table(self.embed(vectors))
+
     def quantize(self, points: Tensor, hard: bool = False) -> Tensor:
         """The centroid of each codebook, weighted towards the nearest codewords.
 
@@ -54,7 +58,9 @@ class Quantizer(nn.Module, ABC):
             weights = weights - weights.detach() + torch.zeros_like(weights).scatter_(-1, weights.argmax(-1, True), 1)
         return self.centroid(torch.einsum("nmk,mkd->nmd", weights, self.codewords()))
 
-    def loss(self, a: Tensor, b: Tensor, temperature: float, kin: Tensor | None = None, hard: bool = False) -> Tensor:
+    def loss(
+        self, a: Tensor, b: Tensor, temperature: float = 2, kin: Tensor | None = None, hard: bool = False
+    ) -> Tensor:
         """Each view's point must pick out the other view's quantized point from the batch.
 
         `kin` [N, N] adds a second term: how each row should rank the other samples, as probabilities.

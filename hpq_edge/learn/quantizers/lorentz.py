@@ -15,7 +15,7 @@ INITIAL_RADIUS = 0.5
 
 
 class LorentzQuantizer(Quantizer):
-    def __init__(self, codebooks: int, codewords: int, dimensions: int) -> None:
+    def __init__(self, codebooks: int = 8, codewords: int = 8, dimensions: int = 16) -> None:
         super().__init__(codebooks, codewords, dimensions)
         self.log_curvatures = nn.Parameter(torch.zeros(codebooks))
 

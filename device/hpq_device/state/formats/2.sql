@@ -17,3 +17,5 @@ ALTER TABLE blocks ADD COLUMN last_frame INTEGER;
 UPDATE blocks SET first_frame = frame_in(details, 0), last_frame = frame_in(details, 1);
 DROP INDEX blocks_by_last_id;
 CREATE INDEX blocks_by_last_id ON blocks (last_id, generation);
+CREATE INDEX blocks_by_stream_and_generation ON blocks (stream, generation);
+CREATE INDEX events_by_watch ON events (watch, stream, type) WHERE watch NOTNULL;

@@ -1,0 +1,1 @@
+"""Events about what a stream shows: watches that start and stop, and novel moments."""

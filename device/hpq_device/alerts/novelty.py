@@ -1,0 +1,60 @@
+"""Tells when a moment is unlike anything in its scene."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from hpq_device.scenes.scene import Sighting, features_of
+
+REMEMBERED = 256
+DISTINCT = 0.08
+WARM_UP_FRAMES = 150
+MIN_NOVELTY = 0.25
+ABOVE_USUAL = 1.15  # times the highest novelty of late, since a busy scene is a little new all the time
+USUAL_FRAMES = 600
+LASTING_FRAMES = 4
+QUIET_FRAMES = 50
+
+
+class Novelty:
+    """One scene's distinct looks. A frame's novelty is one minus its best cosine to them."""
+
+    def __init__(self, known: np.ndarray) -> None:
+        """`known` are the features of its stored pictures. With enough of them, no warming up is needed."""
+        self._looks = np.zeros((REMEMBERED, known.shape[1]), np.float32)
+        self._count, self._quiet_until = 0, 0
+        self._usual: deque[float] = deque(maxlen=USUAL_FRAMES)
+        self._recent: deque[tuple[Sighting, float]] = deque()  # not yet among the looks, or a visitor would hide itself
+        for features in known:
+            self._remember(features, 1 - (self._looks @ features).max())
+        self._warm_up = WARM_UP_FRAMES // (3 if len(known) >= 16 else 1)
+
+    def novel(self, sightings: list[Sighting]) -> Iterator[Sighting]:
+        """The first frame of each novel moment."""
+        self._warm_up -= len(sightings)
+        if not (judged := [sighting for sighting in sightings if sighting.moved or self._recent_is_new()]):
+            return
+        novelties = 1 - (features_of(judged) @ self._looks[: max(1, self._count)].T).max(1)
+        for sighting, novelty in zip(judged, novelties.tolist(), strict=True):
+            self._recent.append((sighting, novelty))
+            if len(self._recent) < (1 if sighting.frame.still else LASTING_FRAMES):
+                continue
+            lasting, (first, own) = min(novelty for _, novelty in self._recent), self._recent.popleft()
+            alert = self._warm_up < 0 and first.number >= self._quiet_until
+            if alert and lasting > MIN_NOVELTY and lasting > ABOVE_USUAL * max(self._usual, default=0):
+                self._quiet_until, lasting = first.number + (0 if first.frame.still else QUIET_FRAMES), 0
+                yield first
+            if first.number >= self._quiet_until and self._warm_up < WARM_UP_FRAMES * 2 // 3:
+                self._usual.append(lasting)
+            if own > DISTINCT:
+                self._remember(first.features, 1 - (self._looks[: max(1, self._count)] @ first.features).max())
+
+    def _recent_is_new(self) -> bool:
+        """Something that arrives and then stays still must count as lasting."""
+        return any(novelty > MIN_NOVELTY for _, novelty in self._recent)
+
+    def _remember(self, features: np.ndarray, novelty: float) -> None:
+        if novelty > DISTINCT:
+            self._looks[self._count % REMEMBERED] = features
+            self._count += 1

@@ -1,0 +1,50 @@
+import itertools
+
+import click
+
+from hpq_device.state import watches as stored
+from hpq_device.state.folder import State
+from hpq_edge.options import Invocation, region_option, shared_options
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[add NAME FILE... | remove NAME]")
+@region_option
+@shared_options()
+def watches(call: Invocation, words: tuple[str, ...], region: str | None) -> None:
+    """List the watches.
+
+    `add NAME FILE...` names a few example images, and replaces any watch of that name. The daemon then gives an
+    event when a stream starts or stops looking like them.
+    """
+    state = State(call.state)
+    match words:
+        case ():
+            for row in stored.listing(state.db):
+                matching = ", ".join(row["matching"]) or "no stream"
+                call.emit(row, f"{row['name']}: {row['examples']} examples, matched by {matching}")
+        case ("add", name, *files) if files:
+            count = _add(call, state, name, files, region)
+            call.emit({"name": name, "examples": count}, f"Watching for {name!r}, with {count} examples.")
+        case ("remove", name):
+            from hpq_device import changes
+
+            changes.submit(state, changes.RemoveWatch(name))
+            call.emit({"name": name, "examples": 0}, f"Removed the watch {name!r}.")
+        case _:
+            raise click.UsageError("After `watches`, write nothing, `add NAME FILE...` or `remove NAME`.")
+
+
+def _add(call: Invocation, state: State, name: str, files: list[str], region: str | None) -> int:
+    from hpq_device import changes
+    from hpq_device.commands.inputs import counted_frames, finite_sources
+    from hpq_device.rounds.foreground import ensure_live_generation
+    from hpq_device.state.generations import folder_of
+    from hpq_edge.bundle import read_manifest
+
+    sources = finite_sources(files, region)
+    ensure_live_generation(state, call.settings)
+    frames = counted_frames(sources, read_manifest(folder_of(state, None)).size[0])
+    images = [frame.pixels for frame in itertools.islice(frames, stored.MAX_EXAMPLES + 1)]
+    changes.submit(state, changes.PutWatch.of(name, images))
+    return len(images)
