@@ -8,11 +8,20 @@ import socket
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def end_with_parent() -> None:
     """The kernel kills this process when the thread that started it ends, even if it hangs."""
     _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def keep_heaps_small() -> None:
+    """glibc learns to keep ever larger blocks, in a heap for each thread, so one big photo would stay for good."""
+    with contextlib.suppress(AttributeError):
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, 2**21)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 2**23)
+        _LIBC.mallopt(_M_ARENA_MAX, 2)
 
 
 def return_freed_memory() -> None:

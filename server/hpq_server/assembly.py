@@ -20,6 +20,7 @@ from hpq_device.streams.sources import parse_streams
 from hpq_edge.console import live_line
 from hpq_edge.errors import UserError
 from hpq_edge.options import Invocation
+from hpq_edge.system import keep_heaps_small
 from hpq_server.app import listen, serving, url_of
 from hpq_server.mqtt import Publisher
 
@@ -42,6 +43,7 @@ def run_daemon(call: Invocation, once: bool) -> None:
         if unknown and not Path(source.location).exists():
             raise UserError(f"There is no camera at {source.shown}; plug one in, or try --stream demo.")
     publisher = Publisher(settings.daemon.mqtt) if settings.daemon.mqtt else None
+    keep_heaps_small()
     threadpool_limits(1)  # NumPy's products here are tiny, and its idle threads spin
     with state.writing(LOCK_PATIENCE_SECONDS):
         pass  # a second daemon is told so before it finds the first one's port busy

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -112,7 +112,8 @@ class Endpoints(list[Endpoint]):
             for name, parameter in inspect.signature(handler).parameters.items():
                 if parameter.kind is parameter.KEYWORD_ONLY:
                     default = msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default
-                    fields.append((name, types[name], default))
+                    # msgspec would read the text `null` as None, which only leaving a parameter out may mean.
+                    fields.append((name, get_args(types[name])[0] if default is None else types[name], default))
             parameters = msgspec.defstruct(handler.__name__, fields, kw_only=True, forbid_unknown_fields=True)
             self.append(Endpoint(method, path, handler, parameters, returns, body, status))
             return handler

@@ -62,7 +62,6 @@ def _parameters(endpoint: Endpoint) -> list[dict[str, Any]]:
     described = []
     for field in msgspec.structs.fields(endpoint.parameters):
         schema = msgspec.json.schema(field.type)
-        schema = next(iter(schema.get("anyOf", [schema])))  # leaving a parameter out is how to give None
         if not field.required and field.default not in (None, math.inf, -math.inf):
             schema["default"] = field.default
         in_path = f"{{{field.name}}}" in endpoint.path

@@ -38,7 +38,7 @@ class Upload(NamedTuple):
     content: bytes
 
     def pixels(self, size: int, region: str | None) -> np.ndarray:
-        return read_image(self.content, size, self.name, Region(region) if region else None).pixels
+        return read_image(self.content, size, self.name, None if region is None else Region(region)).pixels
 
 
 class Bodies:

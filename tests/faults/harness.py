@@ -111,7 +111,9 @@ def kills(state, work, count, seed=0, training=False):
     options = ["--stream", video, "--fps", 300, "--train" if training else "--no-train", "--scope", "head"]
     options += [word for setting in chosen for word in ("--set", setting)]
     for _ in range(count):
-        if not training and rng.random() < 0.5:
+        if training:
+            shutil.rmtree(state / "round", ignore_errors=True)  # or its outcome would pass for the next round's
+        elif rng.random() < 0.5:
             finished_round(state, model)
         treat_as_synced(state, synced)
         with running_daemon(state, *options, env=with_shim(work, state, synced=synced)) as server:

@@ -1,25 +1,12 @@
 import json
-import shutil
 
 import msgpack
 import numpy as np
 import pytest
 
-from hpq_edge.images import to_jpeg
 from hpq_server.wire import MAX_BODY_BYTES
-from tests.support import pictures, running_daemon, wait_for, write_folder
-
-IMAGES = [image for scene in (0, 1) for image in pictures(60, scene, size=128)]
-FILES = [to_jpeg(image) for image in IMAGES]
-
-
-@pytest.fixture(scope="module")
-def server(first_state, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("server")
-    state, photos = shutil.copytree(first_state, folder / "state"), write_folder(folder / "photos", IMAGES)
-    with running_daemon(state, "--stream", photos, "--no-train") as client:
-        wait_for(lambda: client.get("/v1/status").json()["frames"] == len(IMAGES))
-        yield client
+from tests.server.conftest import FILES, IMAGES
+from tests.support import running_daemon
 
 
 def test_encode_gives_the_stored_code_in_every_form(server):

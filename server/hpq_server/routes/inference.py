@@ -35,7 +35,8 @@ class Input(Struct):
     name: Literal["image"]
     datatype: Literal["UINT8"]
     shape: Annotated[list[Annotated[int, Meta(ge=1)]], Meta(min_length=4, max_length=4)]
-    data: msgspec.Raw = msgspec.Raw(b"[]")  # as a list, a large batch would take eight times its bytes
+    # Left as text, since a list would take eight bytes a number.
+    data: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
     parameters: Options = msgspec.field(default_factory=Options)
 
 

@@ -1,0 +1,44 @@
+import contextlib
+import io
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+from PIL import Image
+
+from hpq_server.app import MAX_CONNECTIONS
+from hpq_server.wire import MAX_BODY_BYTES, MAX_FILES
+from tests.server.conftest import FILES
+from tests.support import wait_for
+
+
+def test_each_limit_refuses_under_a_memory_cap_and_the_daemon_goes_on(server):
+    daemon = psutil.Process(server.process.pid)
+    daemon.rlimit(psutil.RLIMIT_DATA, (daemon.memory_info().data + 900 * 10**6,) * 2)
+    Image.new("1", (9000, 9000)).save(large := io.BytesIO(), "PNG")
+    Image.new("1", (12_000, 12_000)).save(too_large := io.BytesIO(), "PNG")
+    with ThreadPoolExecutor(4) as threads:
+        assert {
+            reply.status_code
+            for reply in threads.map(lambda _: server.post("/v1/encode", content=large.getvalue()), range(4))
+        } == {200}
+    assert server.post("/v1/encode", content=too_large.getvalue()).status_code == 413
+    assert server.post("/v1/encode", files=[("image", FILES[0])] * (MAX_FILES + 1)).status_code == 400
+    assert server.post("/v1/search?k=10000", files=[("image", FILES[0])] * 11).status_code == 400
+    batch = {"inputs": [{"name": "image", "datatype": "UINT8", "shape": [10**9, 128, 128, 3]}]}
+    assert server.post("/v2/models/hpq/infer", json=batch).status_code == 413
+
+    head = b"POST /v1/encode HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % MAX_BODY_BYTES
+    with contextlib.ExitStack() as stack:
+
+        def connect():
+            return stack.enter_context(socket.create_connection(("127.0.0.1", server.base_url.port), 30))
+
+        for _ in range(3):
+            connect().sendall(head + bytes(MAX_BODY_BYTES - 1))
+        wait_for(lambda: server.post("/v1/encode", content=FILES[0]).status_code == 503)
+        assert server.get("/healthz").status_code == 200
+        for _ in range(MAX_CONNECTIONS):
+            connect()
+        wait_for(lambda: server.get("/healthz").status_code == 503)
+    wait_for(lambda: server.post("/v1/encode", content=FILES[0]).status_code == 200)
