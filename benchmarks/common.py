@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import socket
 import subprocess
@@ -50,8 +51,10 @@ def listening(command):
             time.sleep(0.02)
         yield SimpleNamespace(process=process, connect=connect, port=port)
     finally:
+        family = process.children(recursive=True)
         process.terminate()
-        process.wait()
+        for straggler in psutil.wait_procs([process, *family], 3)[1]:
+            straggler.kill()
 
 
 def serving(state, *options):
@@ -120,10 +123,11 @@ def store_codes(state, generations, count, codes=None, frames_a_moment=1, runs_a
 
 
 def print_table(header, rows):
-    """In Markdown, a row as soon as it is measured."""
-    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|", flush=True)
-    for row in rows:
-        print(
-            "| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row) + " |",
-            flush=True,
-        )
+    """In Markdown, a row as soon as it is measured. Returns the whole text."""
+    text = ""
+    for number, row in enumerate(itertools.chain([header], rows)):
+        line = "| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row) + " |\n"
+        line += "" if number else "|---" * len(header) + "|\n"
+        print(line, end="", flush=True)
+        text += line
+    return text

@@ -45,6 +45,8 @@ def read_image(source: Path | bytes, size: int, name: str = "A stored image", re
                 raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels; scale it down first.")
             with _LARGE_ONE_AT_A_TIME if image.width * image.height > LARGE_PIXELS else contextlib.nullcontext():
                 time = _capture_time(image)
+                if not region:  # a JPEG can be decoded at a half, a quarter or an eighth of its size
+                    image.draft(None, (size * 3 // 2,) * 2)
                 ImageOps.exif_transpose(image, in_place=True)
                 return Picture(scale(_as_rgb(image.crop(region.box(*image.size)) if region else image), size), time)
     except MemoryError as error:

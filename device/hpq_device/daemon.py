@@ -47,7 +47,9 @@ class Daemon:
         self._told = events.last_event_id(db)
         self._building: subprocess.Popen[bytes] | None = None
         self.encoder = self._live_encoder()
-        self.reading = Reading(self.encoder.size, settings.daemon.fps, once, threading.Event())
+        self.reading = Reading(
+            self.encoder.size, settings.daemon.fps, once, settings.daemon.every_frame, threading.Event()
+        )
         self.rounds = RoundScheduler(models, db, settings)
         self.notes: dict[str, Any] = {}  # facts that other threads want stored
         self.space = Space(self.state)
@@ -61,6 +63,7 @@ class Daemon:
         self._trouble: str | None = None  # why nothing can be written
         self._stopping, self._turned = False, time.monotonic()
         self._taken = self._dropped = 0  # live frames since the last commit, and lost ones that are not yet counted
+        self._stored, self._attempts = fact(db, "frames"), 0  # frames, and tries at writing since they last grew
         self._resume_from_database()
         with contextlib.suppress(*WRITE_ERRORS):  # the loop meets it again, and knows what to do
             self._commit()
@@ -99,6 +102,8 @@ class Daemon:
             for reader in self.readers.values():
                 reader.stop()
             self.rounds.cancel()
+            for reader in self.readers.values():
+                reader.join(0.5)  # so that its decoder is gone before this process is
         if not self._trouble:
             self._take_frames()
             for ingest in self.ingests.values():
@@ -153,6 +158,8 @@ class Daemon:
                 set_fact(self.db, name, value)
         self.db.commit()
         self._taken = self._dropped = 0
+        if self._stored != (stored := fact(self.db, "frames")):
+            self._stored, self._attempts = stored, 0
 
     def _evict(self) -> None:
         evict(self.db, self.settings.daemon.archive_megabytes * 1e6)
@@ -214,17 +221,20 @@ class Daemon:
         self._trouble = f"{self.state.path} cannot be written ({error}); free some space, or make the disk writable."
         log.error("%s Serving goes on, and storing resumes by itself.", self._trouble)
         self._dropped += self._taken
-        self._taken, attempts = 0, 0
+        self._taken = 0
         rewound = [reader for reader in self.readers.values() if not reader.live]
         for reader in rewound:
             reader.stop()
-        while not self._try_writing():
-            if self.reading.once and (attempts := attempts + 1) >= ATTEMPTS_UNDER_ONCE:
+        while True:
+            self._attempts += 1
+            if self.reading.once and self._attempts > ATTEMPTS_UNDER_ONCE:
                 raise UserError(self._trouble)
+            time.sleep(RETRY_SECONDS * (self._attempts > 1))
             if self._stopping:
                 return
             self._alive()
-            time.sleep(RETRY_SECONDS)
+            if self._try_writing():
+                break
         self._resume_from_database()
         for old in rewound:
             self.readers[old.stream] = self._reader(old.stream, old.source)

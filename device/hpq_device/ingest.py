@@ -26,31 +26,37 @@ class Ingest:
         self.scenes = SceneTracker(db, stream, pool if settings.thumbnails or settings.train else None, encoder)
         self.watcher = Watcher(db, stream, watches)
         self.picture: np.ndarray | None = None  # the newest, for the web page
+        self._motion, self._cells = MotionFilter(), np.empty(0)
         self.use(encoder)
 
     def use(self, encoder: Encoder) -> None:
         self.encoder = encoder
         self.archive.use(encoder.manifest)
         self.scenes.use(encoder)
-        self._motion = MotionFilter()  # a new one passes its first frame, so no old code is carried over
-        self._latest: tuple[bytes, np.ndarray]
+        self._latest: tuple[bytes, np.ndarray] | None = None  # no old code is carried over
 
     def add(self, frames: list[Frame]) -> None:
-        cells = [cells_of(frame.pixels) for frame in frames]
-        moved = [frame.still or self._motion.moved(own) for frame, own in zip(frames, cells, strict=True)]
+        cells, moved = [], []
+        for frame in frames:
+            # A repeat is looked at afresh if the frame that it repeats was dropped.
+            if not (known := frame.repeat and frame.pixels is self.picture):
+                self.picture, self._cells = frame.pixels, cells_of(frame.pixels)
+            cells.append(self._cells)
+            moved.append(not known and (frame.still or self._motion.moved(self._cells)))
         wanted = [self.every_frame or flag for flag in moved]
-        encoding = self.encoder.encode([frame.pixels for frame, flag in zip(frames, wanted, strict=True) if flag])
-        fresh = zip(map(bytes, encoding.code), unit(encoding.features), strict=True)
+        wanted[0] |= self._latest is None
+        if any(wanted):
+            encoding = self.encoder.encode([frame.pixels for frame, flag in zip(frames, wanted, strict=True) if flag])
+            fresh = zip(map(bytes, encoding.code), unit(encoding.features), strict=True)
         codes, sightings = [], []
-        for number, (frame, encoded, own, flag) in enumerate(
-            zip(frames, wanted, cells, moved, strict=True), self.archive.next_frame
-        ):
-            if encoded:
+        for place, frame in enumerate(frames):
+            if wanted[place] or self._latest is None:
                 self._latest = next(fresh)
             codes.append(self._latest[0])
-            sightings.append(Sighting(frame, number, self._latest[1], own, flag))
+            sightings.append(
+                Sighting(frame, self.archive.next_frame + place, self._latest[1], cells[place], moved[place])
+            )
             self.scenes.observe(sightings[-1])
         self.watcher.observe(sightings, self.scenes.present)
         self.archive.add(frames, codes, [sighting.features for sighting in sightings])
-        self.picture = frames[-1].pixels
         streams.count_stored(self.db, self.stream, frames)

@@ -46,8 +46,10 @@ def changing_size(folder, codec):
 
 
 @contextlib.contextmanager
-def rtsp_camera(folder, port, video):
-    publish = f"ffmpeg -v fatal -re -r 15 -i {video} -c copy -rtsp_transport tcp -f rtsp rtsp://127.0.0.1:{port}/cam"
+def rtsp_camera(folder, port, video, rate=15):
+    publish = (
+        f"ffmpeg -v fatal -re -r {rate} -i {video} -c copy -rtsp_transport tcp -f rtsp rtsp://127.0.0.1:{port}/cam"
+    )
     (folder / "camera.yml").write_text(f"""
 rtspAddress: 127.0.0.1:{port}
 rtspTransports: [tcp]
@@ -61,7 +63,7 @@ authInternalUsers:
 paths:
   cam: {{runOnInit: "{publish}", runOnInitRestart: true}}
 """)
-    with psutil.Popen(["mediamtx", "camera.yml"], cwd=folder) as server:
+    with psutil.Popen(["mediamtx", "camera.yml"], cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
             yield server
         finally:

@@ -50,7 +50,7 @@ def test_a_file_that_is_not_video_is_refused(tmp_path, name):
 
 
 def started(source, once):
-    reading = Reading(32, 0, once, threading.Event())
+    reading = Reading(32, 0, once, False, threading.Event())
     reader = StreamReader("s", parse_source(source), reading, 0, lambda mark: (0, False))
     reader.start()
     return reader

@@ -121,7 +121,7 @@ def kills(state, work, count, seed=0, training=False):
                 wait_for(
                     (state / "round/outcome.json").exists if rng.random() < 0.7 else (state / "round/job.json").exists
                 )
-            time.sleep(rng.uniform(0, 0.6) if training else rng.choice((rng.uniform(0, 2.5), rng.uniform(0.45, 0.7))))
+            time.sleep(rng.uniform(0, 2.5) if training else rng.choice((rng.uniform(0, 2.5), rng.uniform(0.45, 0.7))))
             before = server.get("/v1/status").json()
             time.sleep(rng.uniform(0, 0.05))
             server.process.kill()

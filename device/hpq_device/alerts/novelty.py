@@ -7,12 +7,12 @@ import numpy as np
 
 from hpq_device.scenes.scene import Sighting, features_of
 
-REMEMBERED = 256
-DISTINCT = 0.08
+REMEMBERED = 384
+DISTINCT = 0.05
 WARM_UP_FRAMES = 150
-MIN_NOVELTY = 0.25
+MIN_NOVELTY = 0.2
 ABOVE_USUAL = 1.15  # times the highest novelty of late, since a busy scene is a little new all the time
-USUAL_FRAMES = 600
+USUAL_FRAMES = 150
 LASTING_FRAMES = 4
 QUIET_FRAMES = 50
 
@@ -24,7 +24,7 @@ class Novelty:
         """`known` are the features of its stored pictures. With enough of them, no warming up is needed."""
         self._looks = np.zeros((REMEMBERED, known.shape[1]), np.float32)
         self._count, self._quiet_until = 0, 0
-        self._usual: deque[float] = deque(maxlen=USUAL_FRAMES)
+        self._usual: deque[tuple[int, float]] = deque(maxlen=USUAL_FRAMES)
         self._recent: deque[tuple[Sighting, float]] = deque()  # not yet among the looks, or a visitor would hide itself
         for features in known:
             self._remember(features, 1 - (self._looks @ features).max())
@@ -42,13 +42,17 @@ class Novelty:
                 continue
             lasting, (first, own) = min(novelty for _, novelty in self._recent), self._recent.popleft()
             alert = self._warm_up < 0 and first.number >= self._quiet_until
-            if alert and lasting > MIN_NOVELTY and lasting > ABOVE_USUAL * max(self._usual, default=0):
+            if alert and lasting > MIN_NOVELTY and lasting > ABOVE_USUAL * self._highest_lately(first.number):
                 self._quiet_until, lasting = first.number + (0 if first.frame.still else QUIET_FRAMES), 0
                 yield first
-            if first.number >= self._quiet_until and self._warm_up < WARM_UP_FRAMES * 2 // 3:
-                self._usual.append(lasting)
+            if first.number >= self._quiet_until and self._warm_up < WARM_UP_FRAMES // 3:
+                self._usual.append((first.number, lasting))
             if own > DISTINCT:
                 self._remember(first.features, 1 - (self._looks[: max(1, self._count)] @ first.features).max())
+
+    def _highest_lately(self, now: int) -> float:
+        """The last few frames are left out, since something that comes in slowly would raise the bar for itself."""
+        return max((novelty for number, novelty in self._usual if 8 < now - number < USUAL_FRAMES), default=0)
 
     def _recent_is_new(self) -> bool:
         """Something that arrives and then stays still must count as lasting."""

@@ -75,6 +75,6 @@ class ArchiveWriter:
         first, first_direction, first_number = self._moment
         if frame.source != first.source or not 0 <= frame.time - first.time < MAX_MOMENT_SECONDS:
             return True
-        return bool(
+        return direction is not first_direction and bool(
             direction @ first_direction < (ALIKE if self.next_frame - first_number >= MIN_MOMENT_FRAMES else CUT)
         )

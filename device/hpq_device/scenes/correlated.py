@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hpq_device.scenes.scene import MAX_NOVELTY, SAME_VIEW, Scene, Views, relit
+from hpq_device.scenes.scene import MAX_NOVELTY, SAME_VIEW, Scene, Sighting, Views, features_of, relit
+from hpq_edge import looks
 
 WINDOW = 48
 NOVELTY = 0.25
@@ -26,9 +27,12 @@ def find_onset(scene: Scene, window: Views, unrelated_start: bool) -> int | None
     return _lasting_from(foreign, np.ones_like(cuts), GRADUAL)
 
 
-def in_doubt(scene: Scene, newest: Views) -> bool:
+def in_doubt(scene: Scene, newest: list[Sighting]) -> bool:
     """Rarely true, and only then does the whole window need a look."""
-    return bool(scene.foreign(newest, NOVELTY).any())
+    own = scene.landmarks
+    if (features_of(newest) @ own.features.T).max(1).min() > 1 - NOVELTY:  # the usual case, at a third of the cost
+        return bool(relit(looks.daylight(newest[-1].cells[None]), scene.daylight)[0])
+    return bool(scene.foreign(Views.of(newest), NOVELTY).any())
 
 
 def misfit(scene: Scene, views: Views) -> float:

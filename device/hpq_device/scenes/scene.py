@@ -44,7 +44,7 @@ def features_of(sightings: Sequence[Sighting]) -> np.ndarray:
     return np.array([sighting.features for sighting in sightings])
 
 
-def relit(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def relit(one: np.ndarray, other: np.ndarray | np.floating) -> np.ndarray:
     """Whether one is a day's and the other a night's. The ratio keeps dusk and exposure steps from counting."""
     low, high = np.minimum(one, other), np.maximum(one, other)
     return (low < 1) & (high > 1) & (high > RELIT * low)
@@ -54,6 +54,7 @@ class Scene:
     def __init__(self, number: int, landmarks: Sequence[Sighting]) -> None:
         self.number = number
         self.landmarks = Views(*[np.empty(0, np.float32)] * len(Views._fields))
+        self.daylight = np.float32(0)
         self._roaming = False  # its landmarks share no layout: the camera moves, or much passes close before it
         self._seen = FOUNDING_FRAMES if landmarks else 0
         if landmarks:
@@ -68,7 +69,7 @@ class Scene:
         faded = np.minimum(1, 2 * views.detail[:, None] / own.detail[: len(own.layouts)])
         same_view = (views.layouts @ own.layouts.T * faded).max(1) > SAME_VIEW
         familiar = (views.features @ own.features.T).max(1) > 1 - (MAX_NOVELTY if self._roaming else novelty)
-        return ~(same_view | familiar) | relit(views.daylight, np.median(own.daylight))
+        return ~(same_view | familiar) | relit(views.daylight, self.daylight)
 
     def absorb(self, sightings: Sequence[Sighting], shuffled: bool) -> list[Sighting]:
         """Returns those that became landmarks. Only the first frames can: later ones would follow a slow change."""
@@ -90,5 +91,6 @@ class Scene:
             views = Views(*map(np.concatenate, zip(self.landmarks, views, strict=True)))
         layouts = views.layouts[:MOST_LAYOUTS].copy()
         self.landmarks = views._replace(layouts=layouts)
+        self.daylight = np.median(views.daylight)
         agreement = (layouts @ layouts.T)[np.triu_indices(len(layouts), 1)]
         self._roaming = bool(len(agreement) and np.median(agreement) < SAME_VIEW)

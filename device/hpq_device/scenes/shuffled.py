@@ -4,6 +4,8 @@ The test counts the edges of a nearest-neighbour graph that stay among the newes
 order would give (after Chen and Zhang, "Graph-based change-point detection", 2015).
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from hpq_edge.retrieval import directions
@@ -17,10 +19,13 @@ LAG = 6
 MIN_SPREAD = 0.25
 
 
-def is_shuffled(features: np.ndarray) -> bool:
+def is_shuffled(rows: Sequence[np.ndarray]) -> bool:
     """True if neighbours in time are unlike, and no more alike than frames further apart."""
-    if len(features) < CHECK_EVERY:
+    if len(rows) < CHECK_EVERY or all(
+        rows[n] @ rows[n - 1] > 1 - MIN_SPREAD for n in range(-1, -len(rows), -len(rows) // 4)
+    ):
         return False
+    features = np.array(rows)
     near, far = (np.median(1 - np.einsum("nd,nd->n", features[lag:], features[:-lag])) for lag in (1, LAG))
     return bool(near > max(MIN_SPREAD, 0.85 * far))
 

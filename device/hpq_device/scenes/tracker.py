@@ -17,6 +17,7 @@ from hpq_edge.images import read_image, to_jpeg
 from hpq_edge.retrieval import unit
 
 CHECK_EVERY = 8
+CALM_FRAMES = correlated.LONGEST_WINDOW + 2 * CHECK_EVERY
 PHOTO_LEVELS = (40, 235)
 KNOWN_SCENES = 64  # of a stream, that can be returned to
 
@@ -26,6 +27,7 @@ class SceneTracker:
         """With no pool it stores no picture at all, and its landmarks last until a restart."""
         self.db, self.stream, self.pool, self.encoder = db, stream, pool, encoder
         self.present = next(iter(self._known()), None)
+        self._calm = 0
         self._arrivals: list[Sighting] = []
         self._window: list[Sighting] = []
         self._unrelated_start, self._shuffled = True, False
@@ -35,6 +37,9 @@ class SceneTracker:
     def observe(self, sighting: Sighting) -> None:
         if self.present is None:
             self._enter(None, sighting)
+        self._calm = 0 if sighting.moved else self._calm + 1
+        if self._calm > CALM_FRAMES:  # all that led up to this still picture has been judged
+            return
         self._arrivals.append(sighting)
         if len(self._arrivals) >= (shuffled.CHECK_EVERY if self._shuffled else CHECK_EVERY) and self._take_arrivals():
             self._check()
@@ -68,8 +73,8 @@ class SceneTracker:
         return bool(shown.any())
 
     def _check(self) -> None:
-        scene, newest = self._scene(self.present, self._window[0]), Views.of(self._window[-CHECK_EVERY::3])
-        self._shuffled = _is_shuffled(self._window, newest)
+        scene, newest = self._scene(self.present, self._window[0]), self._window[-CHECK_EVERY::3]
+        self._shuffled = _is_shuffled(self._window)
         onset, kept = None, correlated.WINDOW
         if not len(scene):
             kept = 0
@@ -90,7 +95,7 @@ class SceneTracker:
     def _recognise(self) -> int | None:
         others = [self._scene(number, self._window[0]) for number in self._known() if number != self.present]
         others, views = [scene for scene in others if len(scene)], Views.of(self._window)
-        self._shuffled = _is_shuffled(self._window, views)
+        self._shuffled = _is_shuffled(self._window)
         misfits = [
             shuffled.misfit(scene.landmarks.features, views.features)
             if self._shuffled
@@ -120,7 +125,7 @@ class SceneTracker:
     def _novelty_of(self, scene: Scene, like: Sighting) -> Novelty:
         if self._novelty is None:
             query = "SELECT image FROM samples WHERE scene = ? AND role != 'seen' ORDER BY id DESC LIMIT ?"
-            rows = self.db.execute(query, (scene.number, REMEMBERED // 2))
+            rows = self.db.execute(query, (scene.number, REMEMBERED // 3))
             stored = self._encode([read_image(image, len(like.frame.pixels)).pixels for (image,) in rows])
             self._novelty = Novelty(np.vstack([scene.landmarks.features, stored]) if len(scene) else stored)
         return self._novelty
@@ -158,7 +163,9 @@ class SceneTracker:
         return unit(self.encoder.encode(images).features)
 
 
-def _is_shuffled(window: list[Sighting], some: Views) -> bool:
-    """A fixed camera's frames are independent too when they are minutes apart, but they share a layout."""
-    agreement = np.einsum("nd,nd->n", some.layouts[1:], some.layouts[:-1])
-    return agreement.min(initial=1) < 2 * SAME_VIEW and shuffled.is_shuffled(features_of(window))
+def _is_shuffled(window: list[Sighting]) -> bool:
+    if not shuffled.is_shuffled([sighting.features for sighting in window]):
+        return False
+    # A fixed camera's frames are independent too when they are minutes apart, but they share a layout.
+    layouts = looks.layout(np.array([sighting.cells for sighting in window[-4:]]))
+    return bool(np.einsum("nd,nd->n", layouts[1:], layouts[:-1]).min() < 2 * SAME_VIEW)

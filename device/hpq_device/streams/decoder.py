@@ -27,7 +27,7 @@ PIPE_BYTES = 1 << 20
 
 
 class Kind(enum.IntEnum):
-    FRAME, STILL, OPENED, HEARTBEAT, ERROR, END = range(6)
+    FRAME, STILL, REPEAT, OPENED, HEARTBEAT, ERROR, END = range(7)
 
 
 class Request(NamedTuple):
@@ -35,6 +35,7 @@ class Request(NamedTuple):
     size: int
     skip: int = 0
     fps: float = 0
+    repeats: bool = False  # a frame in which nothing moved may come as a repeat of the last
 
 
 class Decoder:
@@ -61,8 +62,9 @@ class Decoder:
                     continue
                 self.heard = time.monotonic()
                 if kind != Kind.HEARTBEAT:
-                    pixels = np.frombuffer(payload, np.uint8).reshape(request.size, request.size, 3)
-                    yield Frame(pixels, taken, source.shown, position, kind == Kind.STILL)
+                    if kind != Kind.REPEAT:
+                        pixels = np.frombuffer(payload, np.uint8).reshape(request.size, request.size, 3)
+                    yield Frame(pixels, taken, source.shown, position, kind == Kind.STILL, kind == Kind.REPEAT)
         finally:
             if kind not in (Kind.END, Kind.ERROR):
                 self.close()

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from hpq_device.scenes.motion import MotionFilter
 from hpq_device.streams.decoder import HEADER, Kind, Request
 from hpq_device.streams.files import file_frames
 from hpq_device.streams.frame import Frame
-from hpq_device.streams.video import Video
 from hpq_edge.errors import UserError
+from hpq_edge.looks import cells_of
 from hpq_edge.system import end_with_parent
 
 HEARTBEAT_SECONDS = 0.25
@@ -24,11 +25,15 @@ class _Answer:
     def __init__(self, request: Request, channel: IO[bytes]) -> None:
         self.request, self.channel = request, channel
         self.live = False
-        self._due = self._flushed = 0.0
+        self._due, self._flushed = 0.0, time.monotonic()
 
     def run(self) -> None:
+        motion = MotionFilter()
         try:
             for frame in self._frames():
+                if self.request.repeats and not frame.still and not motion.moved(cells_of(frame.pixels)):
+                    self._send(Kind.REPEAT, b"", frame.position, frame.time)  # it goes with the next heartbeat
+                    continue
                 self._send(
                     Kind.STILL if frame.still else Kind.FRAME, frame.pixels.tobytes(), frame.position, frame.time
                 )
@@ -44,6 +49,8 @@ class _Answer:
         if source.kind == "file":
             yield from file_frames(Path(source.location), size, self._wanted, source.region)
             return
+        from hpq_device.streams.video import Video  # slow to import, and photographs never need it
+
         with Video(source) as video:
             self.live = video.live
             self._send(Kind.OPENED, position=0 if video.live else video.container.duration or 1)

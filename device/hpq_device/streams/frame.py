@@ -11,5 +11,6 @@ class Frame(NamedTuple):
     source: str
     position: int  # within its file or connection
     still: bool = False  # an image file, not part of a video
+    repeat: bool = False  # nothing moved, so these are an earlier frame's pixels
     marks: tuple[bytes, ...] = ()  # of its file, by which a restart knows what is already stored
     last: bool = False  # of its file

@@ -33,6 +33,7 @@ class Reading:
     size: int
     fps: float
     once: bool
+    every_frame: bool
     wake: threading.Event
 
 
@@ -114,8 +115,11 @@ class StreamReader(threading.Thread):
         if not image:
             marks += (beginning := beginning_of(path),)
             skip = max(skip, self.stored(beginning)[0], self._reached.get(beginning, 0))
-        frames = self._decoder.frames(Request(self.source.member(path), self.reading.size, skip))
+        frames = self._decoder.frames(self._request(self.source.member(path), skip))
         self._deliver(self._marked(frames, marks), self.reading.fps)
+
+    def _request(self, source: Source, skip: int = 0) -> Request:
+        return Request(source, self.reading.size, skip, self.reading.fps, repeats=not self.reading.every_frame)
 
     def _marked(self, frames: Iterator[Frame], marks: tuple[bytes, ...]) -> Iterator[Frame]:
         self._reached = dict(list(self._reached.items())[-QUEUE_FRAMES:])
@@ -167,7 +171,7 @@ class StreamReader(threading.Thread):
     def _connect(self) -> bool:
         """Reads until the source ends, and says whether it was live. A URL may turn out to be a video file."""
         self.source, lengths = steadied(self.source), list[int]()
-        frames = self._decoder.frames(Request(self.source, self.reading.size, fps=self.reading.fps), lengths.append)
+        frames = self._decoder.frames(self._request(self.source), lengths.append)
         frames = itertools.chain(list(itertools.islice(frames, 1)), frames)
         self.live = not lengths[0]
         if self.live:
@@ -193,7 +197,7 @@ class StreamReader(threading.Thread):
                 if self._stopping.is_set():
                     raise _StoppedError
                 self._frames.append(frame)
-                if self.live or pace or len(self._frames) >= FILE_BATCH:
+                if ((self.live or pace) and not frame.repeat) or len(self._frames) >= FILE_BATCH:
                     self.reading.wake.set()
             self._condition = "reading"
 

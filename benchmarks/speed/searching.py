@@ -1,0 +1,72 @@
+"""Exact top-10 search beside faiss's 4-bit fast scan, from a table or vector to the hits' numbers, on one thread."""
+
+import shutil
+import statistics
+import time
+
+import faiss
+import numpy as np
+
+from common import store_codes
+from hpq_device.generations.models import Models, Probe
+from hpq_device.search.filters import Filters
+from hpq_device.search.searcher import Searcher
+from hpq_device.state.folder import State
+from hpq_edge import Encoder, codes
+from speed.bench import row
+
+QUERIES = 200
+
+
+def median_ms(work, queries):
+    times = []
+    for query in queries:
+        started = time.perf_counter()
+        work(query)
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times)
+
+
+def realistic(tables, count, rng):
+    """Real frames' codes, each as it would come out with a little noise on its table."""
+    parts, noise = [], 0.4 * tables.std(2).mean() * rng.standard_normal((20_011, 8, 8), np.float32)
+    for start in range(0, count, 20_000):
+        parts.append(
+            (tables[rng.integers(len(tables), size=20_000)] + noise[start % 11 :][:20_000]).argmin(2).astype(np.uint8)
+        )
+    return np.concatenate(parts)
+
+
+def against_faiss(bench):
+    faiss.omp_set_num_threads(1)
+    rng, clips = np.random.default_rng(0), ("hall", "lab", "cars", "room", "terrace", "highway")
+    encoder = Encoder(bench.work / "live")
+    tables = encoder.encode(image for clip in clips for image in bench.images(clip, (128, 128), 250)).table
+    tables = tables[rng.permutation(len(tables))]
+    peer, vectors = faiss.index_factory(48, "PQ6x4fs"), rng.standard_normal((100_000, 48), np.float32)
+    peer.train(vectors[:5000])
+    for count in (10**6, 10**7):
+        for _ in range((count - peer.ntotal) // len(vectors)):  # its scan takes as long whatever the codes
+            peer.add(rng.permuted(vectors, axis=0))
+        theirs = median_ms(lambda query: peer.search(query[None], 10), vectors[:QUERIES])
+        for kind in ("realistic", "random"):
+            if not (state := bench.work / f"{kind}{count}").exists():
+                stored = realistic(tables[QUERIES:], count, rng) if kind == "realistic" else None
+                store_codes(shutil.copytree(bench.trained, state), [1], count, stored)
+            searcher = Searcher(Models(State(state)))
+
+            def whole(table, searcher=searcher):
+                return searcher.by_probes({1: Probe(table, vectors.ravel()[:128])}, 10, Filters())
+
+            described = median_ms(whole, tables[:40])
+            segments = [shelf.segment for shelf in searcher.catalog.shelves(searcher.state.db)]
+
+            def nearest(table, segments=segments):
+                packed, bound = codes.pack_table(table - table.min(1, keepdims=True)), np.inf
+                for segment in segments:
+                    distances = segment.nearest(packed, 10, bound)[0]
+                    bound = distances[-1] if len(distances) >= 10 else bound
+
+            work = f"top 10 of {count // 10**6} million {kind} codes, against faiss"
+            work += f" ({described:.1f} ms with ties ordered and hits described)"
+            yield row(work, median_ms(nearest, tables[:QUERIES]), theirs, "ms")
