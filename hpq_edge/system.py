@@ -24,6 +24,13 @@ def keep_heaps_small() -> None:
         _LIBC.mallopt(_M_ARENA_MAX, 2)
 
 
+def keep_freed_memory() -> None:
+    """For training. glibc would hand each step's activations back to the kernel, and fault them in for the next."""
+    with contextlib.suppress(AttributeError):
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, 128_000_000)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 1_000_000_000)
+
+
 def return_freed_memory() -> None:
     """glibc would otherwise keep what each swap of a generation leaves scattered over its heaps."""
     with contextlib.suppress(AttributeError):

@@ -14,10 +14,12 @@ from speed.bench import row
 SECONDS = 3
 
 
-def load(port, files, clients, seconds=SECONDS, pause=0.0):
+def load(port, files, clients, seconds=SECONDS, pause=0.0, as_form=False):
     """Requests a second, and the 99th percentile in ms. Bare sockets leave the cores to the server."""
-    head = b"POST /v1/encode HTTP/1.1\r\nHost: localhost\r\nContent-Type: multipart/form-data; boundary=cut0\r\n"
-    part = b'--cut0\r\nContent-Disposition: form-data; name="image"; filename="a.jpg"\r\n\r\n%s\r\n--cut0--\r\n'
+    head, part = b"POST /v1/encode HTTP/1.1\r\nHost: localhost\r\n", b"%s"
+    if as_form:  # the way in which LitServe takes a file
+        head += b"Content-Type: multipart/form-data; boundary=cut0\r\n"
+        part = b'--cut0\r\nContent-Disposition: form-data; name="image"; filename="a.jpg"\r\n\r\n%s\r\n--cut0--\r\n'
     requests = [head + b"Content-Length: %d\r\n\r\n%s" % (len(body := part % file), body) for file in files]
     times = []
 
@@ -50,18 +52,18 @@ def against_litserve(bench):
         for clients in (1, 32)
     ]
 
-    def measured(server):
+    def measured(server, as_form):
         while server.connect()("/healthz")[0] != 200:
             time.sleep(0.1)
-        load(server.port, cases[0][1], 4, 0.5)
-        return [load(server.port, files, clients) for _, files, clients in cases]
+        load(server.port, cases[0][1], 4, 0.5, as_form=as_form)
+        return [load(server.port, files, clients, as_form=as_form) for _, files, clients in cases]
 
     with serving(bench.state(), "--stream", bench.nothing) as server:
-        ours = measured(server)
+        ours = measured(server, False)
     script, peers = [sys.executable, Path(__file__).with_name("litserve_peer.py"), bench.work / "live/encoder.onnx"], []
     for workers in (1, 2):
         with listening(lambda port, workers=workers: [*script, port, workers]) as server:
-            peers.append(measured(server))
+            peers.append(measured(server, True))
     for (name, _, clients), own, *others in zip(cases, ours, *peers, strict=True):
         rate, slow = max(others)
         work = f"/v1/encode against LitServe, {name} JPEGs, {clients} at a time (p99: {own[1]:.1f} and {slow:.1f} ms)"

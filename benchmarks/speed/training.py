@@ -18,6 +18,7 @@ from hpq_edge.learn.model import Model
 from hpq_edge.learn.positives import Positives
 from hpq_edge.learn.views import ImageViews
 from hpq_edge.settings import Settings
+from hpq_edge.system import keep_freed_memory
 from speed.bench import row
 
 BATCH = 64
@@ -31,16 +32,6 @@ def against_lightly(bench):
     settings, folder = Settings(objective="simclr"), bench.photos(640, (128, 128))
     device = training_device(settings.training)
     steps, wait = (200, torch.cuda.synchronize) if device.type == "cuda" else (16, lambda: None)
-    images = torch.stack([torch.tensor(read_image(path, 128).pixels) for path in folder.iterdir()])
-    model, pool, ours = (
-        Model(settings.model()).to(device, memory_format=torch.channels_last),
-        torch.arange(len(images), device=device),
-        [],
-    )
-    views = ImageViews(images, Augment(0.5, 0.2, device), device)
-    lesson = Lesson(model, views, Positives(pool[:, None]), pool, pool, pool[:0], BATCH, settings.training)
-    train(lesson, [], steps, math.inf, lambda _: ours.append(wait() or time.perf_counter()))
-
     backbone = Model(settings.model()).backbone
     backbone.freeze(settings.training.frozen_stages)
     network, theirs = torch.nn.Sequential(backbone, SimCLRProjectionHead(backbone.width, 512, 128)).to(device), []
@@ -59,6 +50,18 @@ def against_lightly(bench):
             loss(network(a.to(device)), network(b.to(device))).backward()
             optimizer.step()
             theirs.append(wait() or time.perf_counter())
+
+    keep_freed_memory()  # as every round does
+    images = torch.stack([torch.tensor(read_image(path, 128).pixels) for path in folder.iterdir()])
+    model, pool, ours = (
+        Model(settings.model()).to(device, memory_format=torch.channels_last),
+        torch.arange(len(images), device=device),
+        [],
+    )
+    views = ImageViews(images, Augment(0.5, 0.2, device), device)
+    lesson = Lesson(model, views, Positives(pool[:, None]), pool, pool, pool[:0], BATCH, settings.training)
+    train(lesson, [], steps, math.inf, lambda _: ours.append(wait() or time.perf_counter()))
+
     yield row(
         f"backbone training on {device.type}, against lightly",
         rate(ours),

@@ -12,11 +12,13 @@ from hpq_edge.images import read_image
 from hpq_edge.job import Outcome, Progress, RoundFolder
 from hpq_edge.learn.model import Model
 from hpq_edge.learn.round import run_round
+from hpq_edge.system import keep_freed_memory
 from hpq_export.shipping import ship
 
 
 def run_job(folder: RoundFolder, progress: Progress) -> Outcome:
     job = folder.job()
+    keep_freed_memory()
     if job.kind == "round":
         return run_round(folder, ship, progress)
     torch.manual_seed(0)

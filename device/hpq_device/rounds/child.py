@@ -18,8 +18,6 @@ from hpq_edge.job import Progress, RoundFolder
 
 SILENCE_SECONDS = 1800.0
 BACKGROUND_NICENESS = 15
-# Otherwise glibc hands each step's activations back to the kernel, and faults them in again for the next.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "128000000", "MALLOC_TRIM_THRESHOLD_": "1000000000"}
 log = logging.getLogger(__name__)
 
 
@@ -38,7 +36,7 @@ def reach_cluster(trainer: str) -> None:
 def run_in_child(folder: RoundFolder, progress: Progress, stop: threading.Event, *, background: bool = False) -> None:
     """Returns once the folder has an outcome."""
     # Threads that spin while they wait would fight the daemon for its core.
-    environment = {**KEEP_FREED_MEMORY, **({"OMP_WAIT_POLICY": "PASSIVE"} if background else {}), **os.environ}
+    environment = {**({"OMP_WAIT_POLICY": "PASSIVE"} if background else {}), **os.environ}
     command, report = [sys.executable, "-m", "hpq_export.trainer", str(folder.path)], folder.path / "trainer.log"
     with report.open("wb") as errors:
         child = subprocess.Popen(

@@ -36,6 +36,7 @@ class Segment:
         begins[np.frombuffer(b"".join(row[1] for row in rows), START) + np.repeat(runs.cumsum() - runs, moments)] = True
         self._moments = begins.cumsum(dtype=np.int32) - 1
         self._codes = np.frombuffer(b"".join(row[0] for row in rows), np.uint8).reshape(-1, width)
+        self._shared_moments = bool(runs.sum() > moments.sum())  # whether any has several codes
         self._cells: np.ndarray | None = None
         self._entry_starts: np.ndarray | None = None  # into the moments; None where each entry has one
 
@@ -58,7 +59,7 @@ class Segment:
             ordered, self._entry_starts = ordered[fresh], np.flatnonzero(np.append(fresh, True)).astype(np.int32)
         self._cell_starts = np.flatnonzero(np.append(_changes(ordered[:, :CELL_BYTES]), True))
         self._cell_sizes = np.diff(self._cell_starts)
-        self._cells = ordered[self._cell_starts[:-1], :CELL_BYTES].astype(np.intp)
+        self._cells = ordered[self._cell_starts[:-1], :CELL_BYTES].astype(np.intp, order="F")
         self._codes = np.ascontiguousarray(ordered[:, CELL_BYTES:])
 
     def nearest(
@@ -76,7 +77,7 @@ class Segment:
         while True:
             if bound == math.inf:
                 reach = np.partition(lower, opened)[opened] if opened < len(lower) else math.inf
-            cells = np.flatnonzero(lower <= reach)
+            cells = (lower <= reach).nonzero()[0]
             sizes = self._cell_sizes[cells]
             entries = _ranges(self._cell_starts[cells], sizes)
             scores = _scores(table[CELL_BYTES:], self._codes.take(entries, 0), lower[cells].repeat(sizes))
@@ -98,24 +99,27 @@ class Segment:
         taken = count
         while True:  # several codes may be one moment's, or a filter may refuse them
             bar = min(bound, np.partition(scores, taken)[taken]) if taken < len(scores) else bound
-            near = np.flatnonzero(scores <= bar)
+            near = (scores <= bar).nonzero()[0]
             near = near[scores[near].argsort()]
             distances, places = scores[near], near if entries is None else entries[near]
-            if self._entry_starts is not None:
-                sizes = self._entry_starts[places + 1] - self._entry_starts[places]
-                enough = sizes.cumsum().searchsorted(taken)
-                if enough < len(sizes) - 1:  # a common code has a great many moments
-                    bar = distances[enough]
-                    kept = distances.searchsorted(bar, "right")
-                    distances, places, sizes = distances[:kept], places[:kept], sizes[:kept]
-                distances, places = distances.repeat(sizes), _ranges(self._entry_starts[places], sizes)
-            moments = self._moments[places]
+            may_repeat = self._shared_moments
+            if self._entry_starts is None:
+                moments = self._moments[places]
+            else:
+                starts, ends = self._entry_starts[places], self._entry_starts[places + 1]
+                if (enough := (ends - starts).cumsum().searchsorted(taken)) < len(places) - 1:
+                    bar = distances[enough]  # a common code has a great many moments, and may be all that is needed
+                    distances = distances[: distances.searchsorted(bar, "right")]
+                    starts, ends = starts[: len(distances)], ends[: len(distances)]
+                may_repeat &= len(distances) > 1
+                own = self._moments[starts[0] : ends[0]] if len(starts) == 1 else None
+                moments = self._moments[_ranges(starts, ends - starts)] if own is None else own
+                distances = distances.repeat(ends - starts)
             if allowed:
                 passes = allowed(moments)
                 distances, moments = distances[passes], moments[passes]
-            first = np.unique(moments, return_index=True)[1]
-            if len(first) < len(moments):
-                first.sort()
+            if may_repeat:
+                first = np.sort(np.unique(moments, return_index=True)[1])
                 distances, moments = distances[first], moments[first]
             if len(moments) >= count:
                 end = distances.searchsorted(distances[count - 1], "right")
