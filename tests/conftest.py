@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hpq_edge.job import Job, RoundFolder
 from hpq_edge.settings import Settings
 from tests.support import cli
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run two at a time, and spinning threads would fight
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
