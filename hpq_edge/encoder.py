@@ -21,7 +21,12 @@ class Encoding(NamedTuple):
 
     def distances(self, stored: np.ndarray) -> np.ndarray:
         """From each image to codes [S, M] of the same generation, as [N, S]."""
-        return codes.distances(self.table, np.asarray(stored))
+        stored, (_, books, words) = np.atleast_2d(stored), self.table.shape
+        if stored.shape[1:] != (books,) or stored.max(initial=0) >= words:
+            raise UserError(
+                f"These are not codes of {books} numbers under {words}; use their own generation's encoder."
+            )
+        return codes.distances(self.table, stored)
 
 
 class Head:
@@ -29,7 +34,7 @@ class Head:
 
     def __init__(self, folder: Path, threads: int = 1) -> None:
         try:
-            self._session = open_session((folder / bundle.HEAD).read_bytes(), threads=threads)
+            self._session = open_session(folder / bundle.HEAD, threads=threads, arena=False)
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base
             raise UserError(f"{folder / bundle.HEAD} is missing or damaged; restore it.") from error
 
@@ -48,7 +53,8 @@ class Encoder:
         self.size = self.manifest.size[0]
         # The CUDA provider has no kernels for an int8 graph.
         cuda = self.manifest.precision != "int8"
-        self._session = open_session(bundle.read_encoder_graph(folder), cuda=cuda, threads=threads, engines=engines)
+        bundle.read_encoder_graph(folder)  # checks it
+        self._session = open_session(folder / bundle.ENCODER, cuda=cuda, threads=threads, engines=engines)
         self.provider: str = self._session.get_providers()[0]
         self.width: int = self._session.get_outputs()[-1].shape[1]
 

@@ -59,10 +59,13 @@ def read_image(source: Path | bytes, size: int, name: str = "A stored image", re
 
 def each_of(images: Picturelike | Iterable[Picturelike]) -> Iterable[Picturelike]:
     """One image as a list of one. An array of three dimensions is one image, and one of four is several."""
-    alone = (
-        images.ndim < 4 if isinstance(images, np.ndarray) else isinstance(images, str | bytes | PathLike | Image.Image)
-    )
-    return cast(Iterable[Picturelike], [images] if alone else images)
+    single = isinstance(images, str | bytes | io.IOBase) or not isinstance(images, Iterable)
+    for image in cast(Iterable[object], [images] if single or getattr(images, "ndim", 4) < 4 else images):
+        if isinstance(image, io.BufferedIOBase):
+            image = image.read()
+        if not isinstance(image, str | bytes | PathLike | Image.Image | np.ndarray):
+            raise UserError(f"A {type(image).__name__} is no image; give a path, bytes, a Pillow image or an array.")
+        yield image
 
 
 def pixels_of(image: Picturelike, size: int) -> np.ndarray:

@@ -5,6 +5,7 @@ import functools
 import json
 import logging
 import math
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -39,6 +40,8 @@ class _Time(click.ParamType):
     name = "time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if re.fullmatch(r"(19|20)\d\d([01]\d([0-3]\d)?)?", value):  # as Unix seconds it would be in 1970
+            self.fail(f"write the date {value} with dashes, as in 2026-05-01.")
         with contextlib.suppress(ValueError):
             if not math.isnan(seconds := float(value)):
                 return seconds

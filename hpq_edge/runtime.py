@@ -20,15 +20,19 @@ onnxruntime.set_default_logger_severity(4)  # failures arrive as exceptions; its
 
 
 def open_session(
-    graph: bytes, *, cuda: bool = False, threads: int = 1, engines: Path | None = None
+    graph: bytes | Path, *, cuda: bool = False, threads: int = 1, engines: Path | None = None, arena: bool = True
 ) -> onnxruntime.InferenceSession:
     """With `cuda`, the graph must be one that takes a batch of images. `threads=0` uses every core.
 
-    `engines` is a folder for this graph alone, and turns TensorRT on.
+    A session keeps a copy of a graph that it is given as bytes, so give a path where there is one.
+
+    `engines` is a folder for this graph alone, and turns TensorRT on. The `arena` keeps what the largest batch took:
+    a backbone needs it for its speed, and a head does not.
     """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
+    options.enable_cpu_mem_arena = arena
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if cuda and gpu_present():
         try:
@@ -43,7 +47,7 @@ def gpu_present() -> bool:
 
 
 def _proven_on_cuda(
-    graph: bytes, options: onnxruntime.SessionOptions, engines: Path | None
+    graph: bytes | Path, options: onnxruntime.SessionOptions, engines: Path | None
 ) -> onnxruntime.InferenceSession:
     if CUDA not in onnxruntime.get_available_providers():
         raise RuntimeError("this build of ONNX Runtime has no CUDA provider")

@@ -47,9 +47,12 @@ class Doctor:
         yield from {"encoder": self.encoder, "trainer": self.trainer}.items()
         if self.settings.daemon.tensorrt:
             yield "tensorrt", self.tensorrt
-        plugged_in = [parse_source(str(path)) for path in sorted(Path("/dev/v4l/by-id").glob("*-index0"))]
-        for source in parse_streams(self.settings.daemon) or plugged_in:
-            yield f"stream {source.name}", functools.partial(self.stream, source)
+        plugged_in = map(str, sorted(Path("/dev/v4l/by-id").glob("*-index0")))
+        for text in self.settings.daemon.stream or plugged_in:
+            name = "stream"
+            with contextlib.suppress(UserError):  # its check reports that
+                name = f"stream {parse_source(text).name}"
+            yield name, functools.partial(self.stream, text)
 
     def packages(self) -> str:
         versions = {}
@@ -133,7 +136,13 @@ class Doctor:
             )
         return "an engine was built and run"
 
-    def stream(self, source: Source) -> str:
+    def stream(self, text: str) -> str:
+        own = [
+            region
+            for region in self.settings.daemon.region
+            if region.rpartition("=")[0] in ("", parse_source(text).name)
+        ]
+        [source] = parse_streams(Settings(self.settings.chosen, stream=text, region=own).daemon)
         if source.kind == "folder":
             if not (first := next(media_files(Path(source.location)), None)):
                 return f"{source.shown} is empty so far"

@@ -33,6 +33,7 @@ class Client:
 
     def __init__(self, url: str = "http://127.0.0.1:8470", token: str = "", timeout: float = 130) -> None:
         headers = {"Accept": "application/msgpack"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        url = url if "://" in url else f"http://{url}"
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=False)
 
     def __enter__(self) -> "Client":

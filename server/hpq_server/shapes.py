@@ -125,6 +125,7 @@ class Stream(Struct):
 class Status(Struct):
     frames: int
     dropped: int
+    deleted: int
     generation: int
     scenes: int
     rounds: int

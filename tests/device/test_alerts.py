@@ -20,6 +20,11 @@ def test_a_watch_starts_and_stops_across_a_restart_and_another_backbone(state, s
     cli("generations", "import", small_first, "--state", state)
     assert stream(state, write_video(tmp_path / "b.mp4", [*BLOCKED[15:], *ROAD[:50]]))[1:] == [("watch_stopped", 80)]
     assert "32 examples at most" in refusal("watches", "add", "many", tmp_path / "a.mp4", "--state", state)
+    stream(state, write_video(tmp_path / "c.mp4", BLOCKED))
+    assert "with dashes" in refusal("delete", "--since", 20260501, "--state", state)
+    cli("delete", "--stream", "yard", "--state", state)
+    assert [event["type"] for event in cli("events", "--state", state) if event["watch"]] == ["watch_stopped"]
+    assert cli("status", "--state", state)[0]["deleted"] == 160
     cli("watches", "remove", "blocked", "--state", state)
     assert cli("watches", "--state", state) == []
 

@@ -108,11 +108,18 @@ def test_a_jetson_is_given_no_onnx_runtime_and_keeps_its_own_torch(tmp_path):
 
 def test_doctor_proves_each_part_and_names_what_fails(state, tmp_path):
 
-    streams = ("--stream", "demo", "--stream", f"door=rtsp://admin:s3cret@127.0.0.1:{free_port()}/x")
+    streams = (
+        "--stream",
+        "missing.mp4",
+        "--stream",
+        "demo",
+        "--stream",
+        f"door=rtsp://admin:s3cret@127.0.0.1:{free_port()}/x",
+    )
     done = attempt("doctor", "--state", state, "--port", 0, *streams, "--set", "tensorrt=true", "--json")
     checks = {record["check"]: record for record in map(json.loads, done.stdout.splitlines())}
     assert done.returncode == 1
-    assert {name for name, record in checks.items() if not record["ok"]} - {"tensorrt"} == {"stream door"}
+    assert {name for name, record in checks.items() if not record["ok"]} - {"tensorrt"} == {"stream", "stream door"}
     assert {"decoder", "encoder", "trainer", "state", "tensorrt"} <= checks.keys()
     assert "check the address" in checks["stream door"]["detail"]
     assert "s3cret" not in done.stdout + done.stderr

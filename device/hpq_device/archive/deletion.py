@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from hpq_device.archive import blocks
 from hpq_device.archive.budget import remove_thumbnail
+from hpq_device.state import events, watches
 from hpq_device.state.database import Connection, add_to_fact
 from hpq_edge.bundle import Manifest
 
@@ -42,7 +43,11 @@ def delete(db: Connection, chosen: Selection, manifest_of: Callable[[int], Manif
     images = db.execute(f"SELECT count(image) FROM samples WHERE {pictures}", values).fetchone()[0]
     for table in ("samples", "landmarks"):
         db.execute(f"DELETE FROM {table} WHERE {pictures}", values)
+    matching = watches.matching(db)
     db.execute(f"DELETE FROM events WHERE stream NOTNULL AND {in_stream} AND time BETWEEN :since AND :until", values)
+    for watch, stream in sorted(matching ^ watches.matching(db)):  # or a listener would keep a state that is gone
+        events.record(db, watches.STOPPED, watch=watch, stream=stream, reason="its frames were deleted")
+    add_to_fact(db, "deleted", frames)
     if chosen.since is None and chosen.until is None:
         for table in ("scenes", "stretches"):
             db.execute(f"DELETE FROM {table} WHERE {in_stream}", values)

@@ -16,15 +16,12 @@ BLOCKS_AT_ONCE = 256
 
 
 class CodeTables:
-    """Use it inside one snapshot of the database."""
+    """For generations with one shape of code. Use it inside one snapshot of the database."""
 
     def __init__(self, models: Models, generations: list[int], stream: str | None, progress: Progress) -> None:
         self.models, self.db, self.progress = models, models.state.db, progress
         self.where = f"generation IN ({','.join(map(str, generations))}) AND (?1 IS NULL OR stream = ?1)", (stream,)
-        shapes = {(manifest.codebooks, manifest.codewords) for manifest in map(models.manifest, generations)}
-        if len(shapes) > 1:
-            raise UserError("The generations' codes differ in length; choose one with --generation.")
-        self.codebooks, self.codewords = shapes.pop()
+        self.codebooks, self.codewords = (first := models.manifest(generations[0])).codebooks, first.codewords
         longest = self.db.execute("SELECT max(length(name)) FROM streams").fetchone()[0]
         self.row = np.dtype(
             [

@@ -18,7 +18,8 @@ FORMATS = {".npy": "write_numpy", ".parquet": "write_parquet", ".faiss": "write_
 def codes(call: Invocation, out: Path, generation: int | None, stream_name: str | None) -> None:
     """Write the archive's codes as a NumPy array, a Parquet table or a faiss index.
 
-    An index holds one generation, so with several it writes a file for each, as in codes.3.faiss.
+    An index holds one generation, so with several it writes a file for each, as in codes.3.faiss. So it does
+    for codes of different lengths.
     """
     from hpq_device.archive.tables import CodeTables
     from hpq_device.generations.models import Models
@@ -37,7 +38,8 @@ def codes(call: Invocation, out: Path, generation: int | None, stream_name: str 
         query = "SELECT DISTINCT generation FROM blocks WHERE coalesce(stream = ?, 1) AND coalesce(generation = ?, 1)"
         if not (numbers := sorted(row[0] for row in db.execute(query, (stream_name, generation)))):
             raise UserError("The archive holds no such codes; run `hpq-edge daemon` first, or check the options.")
-        apart = suffix == ".faiss" and len(numbers) > 1
+        shapes = {(manifest.codebooks, manifest.codewords) for manifest in map(models.manifest, numbers)}
+        apart = len(shapes) > 1 or (suffix == ".faiss" and len(numbers) > 1)
         files = {out.with_suffix(f".{n}{out.suffix}"): [n] for n in numbers} if apart else {out: numbers}
         for path, own in files.items():
             rows = getattr(CodeTables(models, own, stream_name, progress), FORMATS[suffix])(path)

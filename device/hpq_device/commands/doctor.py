@@ -22,11 +22,10 @@ def doctor(call: Invocation) -> None:
     with tempfile.TemporaryDirectory() as scratch, progress_bar() as progress:
         for name, check in Doctor(call.state, call.settings, Path(scratch), progress).checks():
             try:
-                detail = check()
+                ok, detail = True, check()
             except (UserError, OSError, sqlite3.Error) as error:
-                detail = str(error)
+                ok, detail = False, str(error)
                 failed.append(name)
-            ok = name not in failed
             call.emit({"check": name, "ok": ok, "detail": detail}, f"{'ok' if ok else 'FAILED':<7}{name:<10} {detail}")
     if failed:
         raise UserError(f"These checks failed: {', '.join(failed)}; each line above says how to fix it.")

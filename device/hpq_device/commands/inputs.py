@@ -12,7 +12,9 @@ from hpq_edge.regions import Region
 
 
 def finite_sources(texts: Iterable[str], region: str | None = None) -> list[Source]:
-    sources = [replace(parse_source(text), region=Region(region) if region else None) for text in texts]
+    sources = [
+        replace(parse_source(text), region=Region(region.rpartition("=")[2]) if region else None) for text in texts
+    ]
     for source in sources:
         if source.kind in ("camera", "csi"):
             raise UserError(f"{source.shown} never ends; give files or folders, or use `hpq-edge daemon`.")

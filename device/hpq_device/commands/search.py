@@ -32,6 +32,8 @@ def search(
     from hpq_device.state.folder import State
     from hpq_edge.errors import UserError
 
+    if since > until:
+        raise click.UsageError("--since is later than --until; swap them.")
     state, sources = State(call.state), finite_sources(files, region)
     if generations.live(state.db) is None:
         raise UserError(f"{state.path} holds nothing to search; run `hpq-edge daemon` first, or check --state.")

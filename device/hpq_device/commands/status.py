@@ -14,7 +14,8 @@ def status(call: Invocation) -> None:
     lines = {
         "state": f"{state.path} ({now['bytes'] / 1e6:.1f} MB)" if now["bytes"] else f"nothing at {state.path} yet",
         "daemon": f"running at {now['url']} on {now['provider']}" if now["url"] else "not running",
-        "frames": f"{now['frames']:,} stored, {now['dropped']:,} dropped",
+        "frames": f"{now['frames']:,} stored in all, {now['dropped']:,} dropped"
+        + f", {now['deleted']:,} deleted since" * bool(now["deleted"]),
         "generation": "none yet" if now["generation"] is None else now["generation"],
         "scenes": now["scenes"],
         "rounds": f"{now['rounds']} done, {now['pool']} samples waiting"
@@ -22,5 +23,7 @@ def status(call: Invocation) -> None:
         "replay": "{easy} easy, {medium} medium, {hard} hard".format(**now["replay"]),
     }
     lines |= {"problem": now["problem"]} if now["problem"] else {}
-    streams = [("stream", "{name}: {frames:,} frames from {source} ({condition})".format(**s)) for s in now["streams"]]
+    streams = [
+        ("stream", "{name}: {frames:,} frames read from {source} ({condition})".format(**s)) for s in now["streams"]
+    ]
     call.emit(now, "\n".join(f"{name:<11}{value}" for name, value in (*lines.items(), *streams)))

@@ -4,6 +4,7 @@ import click
 
 from hpq_device.state import watches as stored
 from hpq_device.state.folder import State
+from hpq_edge.errors import UserError
 from hpq_edge.options import Invocation, region_option, shared_options
 
 
@@ -22,10 +23,10 @@ def watches(call: Invocation, words: tuple[str, ...], region: str | None) -> Non
         case ():
             for row in stored.listing(state.db):
                 matching = ", ".join(row["matching"]) or "no stream"
-                call.emit(row, f"{row['name']}: {row['examples']} examples, matched by {matching}")
+                call.emit(row, f"{row['name']}: matched by {matching} (examples: {row['examples']})")
         case ("add", name, *files) if files:
             count = _add(call, state, name, files, region)
-            call.emit({"name": name, "examples": count}, f"Watching for {name!r}, with {count} examples.")
+            call.emit({"name": name, "examples": count}, f"Watching for {name!r} (examples: {count}).")
         case ("remove", name):
             from hpq_device import changes
 
@@ -43,6 +44,12 @@ def _add(call: Invocation, state: State, name: str, files: list[str], region: st
     from hpq_edge.bundle import read_manifest
 
     sources = finite_sources(files, region)
+    stored.check(name, 0)
+    if call.settings.daemon.region and not region:
+        raise UserError(
+            "These settings give a stream a region, which a watch's examples must show too; "
+            "give the same --region, or --region 100%x100%+0+0 for pictures that are cut already."
+        )
     ensure_live_generation(state, call.settings)
     frames = counted_frames(sources, read_manifest(folder_of(state, None)).size[0])
     images = [frame.pixels for frame in itertools.islice(frames, stored.MAX_EXAMPLES + 1)]

@@ -20,7 +20,7 @@ from hpq_edge.errors import NotFoundError, UserError
 from hpq_edge.sketches import sketch
 
 LOADED_BACKBONES = 4
-LOADED_HEADS = 13
+LOADED_HEADS = 14
 Images = Sequence[np.ndarray] | np.ndarray
 log = logging.getLogger(__name__)
 

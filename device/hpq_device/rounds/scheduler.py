@@ -32,6 +32,7 @@ class RoundScheduler:
         self.models, self.state, self.db, self.settings = models, models.state, db, settings
         self.progress: tuple[str, float] | None = None
         self._worker, self._stop = ThreadPoolExecutor(1, "round"), threading.Event()
+        self._worker.submit(lambda: self.state.db)  # the daemon takes all the file handles that it needs at its start
         self._running: Future[None] | None = None
         self._retiring: list[int] = []  # while the running job is the bridge's, not a round
         self._considered: tuple[int | None, int | None] | None = None  # the generations when retirement last was

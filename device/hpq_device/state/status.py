@@ -18,6 +18,7 @@ def read_status(state: State, activity: dict[str, Any] | None = None) -> dict[st
     return {
         "frames": fact(db, "frames", 0),
         "dropped": fact(db, "dropped", 0),
+        "deleted": fact(db, "deleted", 0),
         "generation": fact(db, "live"),
         "scenes": db.execute("SELECT count(stream) FROM scenes").fetchone()[0],
         "rounds": fact(db, "rounds", 0),

@@ -1,5 +1,5 @@
 const liveViews = new Map();
-let liveCode = [];
+let liveCode = [], liveGeneration;
 
 function liveView(name) {
   const view = { image: make("img", { alt: "" }), code: make("div", { className: "code" }), about: make("p", { className: "quiet" }) };
@@ -14,7 +14,7 @@ function liveView(name) {
 
 async function showLive(streams) {
   const { codes } = await json("/v1/codes/latest");
-  liveCode = codes.find((run) => run.stream === streams[0]?.name)?.code ?? [];
+  liveCode = codes.find((run) => run.stream === streams[0]?.name && run.generation === liveGeneration)?.code ?? [];
   markLiveCode();
   await Promise.all(streams.map(async ({ name, frames, condition }) => {
     const view = liveViews.get(name) ?? liveView(name), run = codes.find((run) => run.stream === name);
@@ -33,6 +33,7 @@ function showStatus(status) {
     generation: status.generation, "on disk": `${number(Math.round(status.bytes / 1e6))} MB` };
   draw("totals", totals, () => Object.entries(totals).map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value))));
   Object.assign(byId("health"), { textContent: status.problem ?? "healthy", className: `badge ${status.problem ? "bad" : "good"}` });
+  liveGeneration = status.generation;
   const round = status.training;
   byId("round-stage").textContent = round ? `A round is running: ${round.stage}` : `${number(status.pool)} new pictures wait for a round.`;
   Object.assign(byId("round-progress"), { hidden: !round, value: round?.done ?? 0 });
