@@ -1,7 +1,11 @@
 """Hands a round to a Ray cluster, and gates what comes back. The device's side never imports torch."""
 
+import contextlib
+import functools
 import logging
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +76,9 @@ def _call(address: str, inputs: tuple, progress: Progress) -> tuple[bytes, bytes
         raise UserError("A cluster needs Ray; install hpq-edge with the extra [ray], here and there.") from error
     progress("waiting for the cluster", 0)
     try:
-        with ray.init(address, logging_level=logging.ERROR, log_to_driver=False):
+        with _connected(
+            functools.partial(ray.init, address, logging_level=logging.ERROR, log_to_driver=False), ray.shutdown
+        ):
             gpus = min(1, int(ray.cluster_resources().get("GPU", 0)))
             # With no GPU to queue for, a round queues for cores, so that many devices do not crowd one machine.
             cores = 1 if gpus else min(4, int(max(node["Resources"].get("CPU", 1) for node in ray.nodes())))
@@ -88,6 +94,16 @@ def _call(address: str, inputs: tuple, progress: Progress) -> tuple[bytes, bytes
         raise UserError(
             f"The cluster at {address} failed ({cause[-1][:200]}); it needs the same Python, Ray and hpq-edge."
         ) from error
+
+
+def _connected(connect: Callable[[], Any], disconnect: Callable[[], None]) -> Any:
+    """A cluster that has only just started, or is busy, can drop a connection that it would take a moment later."""
+    for _ in range(2):
+        with contextlib.suppress(ConnectionError):
+            return connect()
+        disconnect()
+        time.sleep(2)
+    return connect()
 
 
 def _judge(folder: RoundFolder, live: Encoder, evidence: dict, outcome: Outcome, progress: Progress) -> gate.Verdict:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from hpq_edge.learn.hardware import has_bfloat16
 from hpq_edge.learn.model import Embedding, Model
 from hpq_edge.learn.positives import Positives
-from hpq_edge.learn.views import Batch, ImageViews, Views
+from hpq_edge.learn.views import Batch, ImageViews, Views, draw
 from hpq_edge.settings import TrainingSettings
 
 
@@ -41,6 +41,9 @@ class Lesson:
         for model in filter(None, (self.model, self.average)):
             model.head.train()
             model.backbone.train(self.settings.train_norms)
+
+    def with_replay(self, fresh: Tensor) -> Tensor:
+        return torch.cat([fresh, draw(self.replay, round(self.batch_size * self.settings.replay_ratio))])
 
     def batch(self, samples: Tensor) -> Batch:
         partners = self.positives.draw(samples)

@@ -109,7 +109,7 @@ def _batches_in_epoch(lesson: Lesson) -> int:
 
 def _batches(lesson: Lesson) -> Iterator[Tensor]:
     """All of one size, so there is never a last batch of one. The few samples left over differ each epoch."""
-    replayed, count = round(lesson.batch_size * lesson.settings.replay_ratio), _batches_in_epoch(lesson)
+    count = _batches_in_epoch(lesson)
     while True:
         for fresh in draw(lesson.pool, len(lesson.pool) // count * count).view(count, -1):
-            yield torch.cat([fresh, draw(lesson.replay, replayed)])
+            yield lesson.with_replay(fresh)

@@ -69,9 +69,9 @@ class FollowTeacher(Strategy):
         self.map = nn.Parameter((fitted / fitted.std()).contiguous())
 
     def prepare(self) -> None:
-        lesson, replayed = self.lesson, round(self.lesson.batch_size * self.lesson.settings.replay_ratio)
+        lesson = self.lesson
         with torch.no_grad():
-            mixes = [torch.cat([draw(lesson.pool, lesson.batch_size), draw(lesson.replay, replayed)]) for _ in range(4)]
+            mixes = [lesson.with_replay(draw(lesson.pool, lesson.batch_size)) for _ in range(4)]
             seen = [lesson.embed(lesson.model, lesson.views.random(samples)).learned for samples in mixes]
         self.likeness = torch.stack([_mean_cosine(features) for features in seen]).mean()
 

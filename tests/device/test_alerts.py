@@ -29,6 +29,11 @@ def test_a_watch_starts_and_stops_across_a_restart_and_another_backbone(state, s
     assert cli("watches", "--state", state) == []
 
 
+def test_the_first_visitor_to_a_still_scene_is_novel(state, tmp_path):
+    video = write_video(tmp_path / "a.mp4", [*[ROAD[0]] * 400, *[BLOCKED[0]] * 20, *[ROAD[0]] * 100])
+    assert stream(state, video) == [("novel", 400)]
+
+
 def test_a_moment_is_novel_the_first_time_only(state, tmp_path):
     video = write_video(tmp_path / "a.mp4", [*ROAD, *ROAD, *BLOCKED[:20], *ROAD, *BLOCKED[:20], *ROAD])
     assert stream(state, video) == [("novel", 240)]

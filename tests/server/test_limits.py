@@ -1,8 +1,10 @@
 import contextlib
 import io
+import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 from PIL import Image
 
@@ -28,17 +30,26 @@ def test_each_limit_refuses_under_a_memory_cap_and_the_daemon_goes_on(server):
     batch = {"inputs": [{"name": "image", "datatype": "UINT8", "shape": [10**9, 128, 128, 3]}]}
     assert server.post("/v2/models/hpq/infer", json=batch).status_code == 413
 
+    def status_of(*request, **options):
+        with contextlib.suppress(httpx.TransportError):  # a refusal also closes the connection
+            return server.request(*request, **options).status_code
+
     head = b"POST /v1/encode HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % MAX_BODY_BYTES
     with contextlib.ExitStack() as stack:
 
         def connect():
             return stack.enter_context(socket.create_connection(("127.0.0.1", server.base_url.port), 30))
 
+        def one_more_is_refused():
+            with contextlib.closing(connect()) as probe:
+                probe.sendall(head)
+                return select.select([probe], [], [], 0.5)[0] and b" 503 " in probe.recv(99)
+
         for _ in range(3):
-            connect().sendall(head + bytes(MAX_BODY_BYTES - 1))
-        wait_for(lambda: server.post("/v1/encode", content=FILES[0]).status_code == 503)
+            connect().sendall(head + bytes(MAX_BODY_BYTES - 10**6))
+        wait_for(one_more_is_refused)
         assert server.get("/healthz").status_code == 200
         for _ in range(MAX_CONNECTIONS):
             connect()
-        wait_for(lambda: server.get("/healthz").status_code == 503)
-    wait_for(lambda: server.post("/v1/encode", content=FILES[0]).status_code == 200)
+        wait_for(lambda: status_of("GET", "/healthz") == 503)
+    wait_for(lambda: status_of("POST", "/v1/encode", content=FILES[0]) == 200)

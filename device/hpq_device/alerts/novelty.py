@@ -20,19 +20,18 @@ QUIET_FRAMES = 50
 class Novelty:
     """One scene's distinct looks. A frame's novelty is one minus its best cosine to them."""
 
-    def __init__(self, known: np.ndarray) -> None:
-        """`known` are the features of its stored pictures. With enough of them, no warming up is needed."""
+    def __init__(self, known: np.ndarray, first_frame: int) -> None:
+        """`known` are the features of its stored pictures. With enough of them, it warms up sooner."""
         self._looks = np.zeros((REMEMBERED, known.shape[1]), np.float32)
         self._count, self._quiet_until = 0, 0
         self._usual: deque[tuple[int, float]] = deque(maxlen=USUAL_FRAMES)
         self._recent: deque[tuple[Sighting, float]] = deque()  # not yet among the looks, or a visitor would hide itself
         for features in known:
             self._remember(features, 1 - (self._looks @ features).max())
-        self._warm_up = WARM_UP_FRAMES // (3 if len(known) >= 16 else 1)
+        self._ready_at = first_frame + WARM_UP_FRAMES // (3 if len(known) >= 16 else 1)
 
     def novel(self, sightings: list[Sighting]) -> Iterator[Sighting]:
         """The first frame of each novel moment."""
-        self._warm_up -= len(sightings)
         if not (judged := [sighting for sighting in sightings if sighting.moved or self._recent_is_new()]):
             return
         novelties = 1 - (features_of(judged) @ self._looks[: max(1, self._count)].T).max(1)
@@ -41,11 +40,11 @@ class Novelty:
             if len(self._recent) < (1 if sighting.frame.still else LASTING_FRAMES):
                 continue
             lasting, (first, own) = min(novelty for _, novelty in self._recent), self._recent.popleft()
-            alert = self._warm_up < 0 and first.number >= self._quiet_until
+            alert = first.number >= max(self._ready_at, self._quiet_until)
             if alert and lasting > MIN_NOVELTY and lasting > ABOVE_USUAL * self._highest_lately(first.number):
                 self._quiet_until, lasting = first.number + (0 if first.frame.still else QUIET_FRAMES), 0
                 yield first
-            if first.number >= self._quiet_until and self._warm_up < WARM_UP_FRAMES // 3:
+            if first.number >= max(self._ready_at - WARM_UP_FRAMES // 3, self._quiet_until):
                 self._usual.append((first.number, lasting))
             if own > DISTINCT:
                 self._remember(first.features, 1 - (self._looks[: max(1, self._count)] @ first.features).max())

@@ -127,7 +127,9 @@ class SceneTracker:
             query = "SELECT image FROM samples WHERE scene = ? AND role != 'seen' ORDER BY id DESC LIMIT ?"
             rows = self.db.execute(query, (scene.number, REMEMBERED // 3))
             stored = self._encode([read_image(image, len(like.frame.pixels)).pixels for (image,) in rows])
-            self._novelty = Novelty(np.vstack([scene.landmarks.features, stored]) if len(scene) else stored)
+            self._novelty = Novelty(
+                np.vstack([scene.landmarks.features, stored]) if len(scene) else stored, like.number
+            )
         return self._novelty
 
     def _record(self, kind: str, first: Sighting) -> None:
