@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import shutil
+import sqlite3
 import subprocess
 import time
 from pathlib import Path
@@ -113,6 +114,8 @@ def kills(state, work, count, seed=0, training=False):
     for _ in range(count):
         if training:
             shutil.rmtree(state / "round", ignore_errors=True)  # or its outcome would pass for the next round's
+            with contextlib.closing(sqlite3.connect(state / "state.sqlite")) as db, db:
+                db.execute("DELETE FROM samples")  # so that the tour is new material again
         elif rng.random() < 0.5:
             finished_round(state, model)
         treat_as_synced(state, synced)
