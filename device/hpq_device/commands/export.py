@@ -5,6 +5,7 @@ import click
 import msgspec
 
 from hpq_edge import bundle
+from hpq_edge.errors import UserError
 from hpq_edge.options import Invocation, shared_options
 
 
@@ -32,10 +33,14 @@ def export(call: Invocation, out: Path, generation: int | None, wanted: str | No
     if wanted and wanted != manifest.precision:
         manifest = bundle.read_manifest(whole_folder_of(state, foreground.convert(state, manifest.generation, wanted)))
     folder = whole_folder_of(state, manifest.generation)
+    if out.resolve().is_relative_to(folder.parent.resolve()):
+        raise UserError(f"{out} holds the state's own generations; give --out another folder.")
+    extras = (bundle.WEIGHTS, bundle.CODEBOOKS)
+    if all((out / name).exists() for name in (bundle.MANIFEST, bundle.CODEBOOKS)):
+        for name in extras:  # an earlier export's weights would pass for this one's
+            (out / name).unlink(missing_ok=True)
     (out / bundle.ENCODER).write_bytes(bundle.read_encoder_graph(folder))
-    for name in (bundle.MANIFEST, bundle.WEIGHTS, bundle.CODEBOOKS):
-        (out / name).unlink(missing_ok=True)  # an earlier export's weights would pass for this one's
-        if name == bundle.MANIFEST or weights:
-            shutil.copyfile(folder / name, out / name)
+    for name in (bundle.MANIFEST, *(extras if weights else ())):
+        shutil.copyfile(folder / name, out / name)
     text = f"Wrote generation {manifest.generation} ({manifest.precision}) to {out / bundle.ENCODER}."
     call.emit({"out": str(out), **msgspec.to_builtins(manifest)}, text)
