@@ -56,7 +56,6 @@ class Encoder:
         bundle.read_encoder_graph(folder)  # checks it
         self._session = open_session(folder / bundle.ENCODER, cuda=cuda, threads=threads, engines=engines)
         self.provider: str = self._session.get_providers()[0]
-        self.width: int = self._session.get_outputs()[-1].shape[1]
 
     def encode(self, images: Picturelike | Iterable[Picturelike]) -> Encoding:
         """Takes one image or many: paths, files' bytes, Pillow images or uint8 RGB arrays. Gives a row for each."""

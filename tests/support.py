@@ -9,6 +9,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 
 from hpq_device.streams import demo
 from hpq_edge.images import to_jpeg
@@ -112,3 +113,15 @@ def running_daemon(state, *arguments, log_folder=None, **options):
             client.process.terminate()
             client.process.wait(30)
     assert "Traceback" not in log.read_text()
+
+
+@contextlib.contextmanager
+def process_family(command, **options):
+    """Runs another project's server; kills it and all that it started."""
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, **options) as parent:
+        try:
+            yield parent
+        finally:
+            for process in (*parent.children(recursive=True), parent):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()

@@ -22,7 +22,7 @@ from hpq_device.state.space import LOW_BYTES
 from hpq_device.state.status import read_status
 from hpq_device.streams import demo
 from hpq_device.streams.decoder import Decoder, Request
-from hpq_device.streams.sources import Source, parse_source, parse_streams
+from hpq_device.streams.sources import CAMERAS_BY_ID, Source, parse_source, parse_streams
 from hpq_edge import bundle
 from hpq_edge.encoder import Encoder
 from hpq_edge.errors import UserError
@@ -47,7 +47,7 @@ class Doctor:
         yield from {"encoder": self.encoder, "trainer": self.trainer}.items()
         if self.settings.daemon.tensorrt:
             yield "tensorrt", self.tensorrt
-        plugged_in = map(str, sorted(Path("/dev/v4l/by-id").glob("*-index0")))
+        plugged_in = map(str, sorted(CAMERAS_BY_ID.glob("*-index0")))
         for text in self.settings.daemon.stream or plugged_in:
             name = "stream"
             with contextlib.suppress(UserError):  # its check reports that

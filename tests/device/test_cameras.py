@@ -18,7 +18,7 @@ from hpq_device.streams.decoder import Decoder, Request
 from hpq_device.streams.sources import parse_source
 from hpq_edge.errors import UserError
 from hpq_edge.images import to_jpeg
-from tests.support import cli, free_port, pictures, refusal, running_daemon, wait_for, write_video
+from tests.support import cli, free_port, pictures, process_family, refusal, running_daemon, wait_for, write_video
 
 PASSWORD = "s3cret#@"
 needs_rtsp = pytest.mark.skipif(
@@ -63,13 +63,8 @@ authInternalUsers:
 paths:
   cam: {{runOnInit: "{publish}", runOnInitRestart: true}}
 """)
-    with psutil.Popen(["mediamtx", "camera.yml"], cwd=folder, stdout=subprocess.DEVNULL) as server:
-        try:
-            yield server
-        finally:
-            for process in (*server.children(recursive=True), server):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+    with process_family(["mediamtx", "camera.yml"], cwd=folder) as server:
+        yield server
 
 
 def frames(server, stream=0):

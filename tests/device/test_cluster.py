@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +13,17 @@ import pytest
 from hpq_edge.job import Job, RoundFolder
 from hpq_edge.settings import Settings
 from hpq_export import cluster
-from tests.support import cli, free_port, pictures, refusal, running_daemon, samples, wait_for, write_folder
+from tests.support import (
+    cli,
+    free_port,
+    pictures,
+    process_family,
+    refusal,
+    running_daemon,
+    samples,
+    wait_for,
+    write_folder,
+)
 
 
 @contextlib.contextmanager
@@ -23,14 +32,8 @@ def ray_cluster(port):
     options += " --include-dashboard false --disable-usage-stats --num-cpus 2 --object-store-memory 500000000"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as logs:  # its sockets need a short path
         command = [Path(sys.executable).with_name("ray"), "start", *options.split(), "--temp-dir", logs]
-        head = psutil.Popen(command, stdout=subprocess.DEVNULL)
-        try:
+        with process_family(command) as head:
             yield head
-        finally:
-            for process in (*head.children(recursive=True), head):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
-            head.wait()
 
 
 def test_two_daemons_wait_for_a_cluster_and_then_share_it(state, tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from hpq_device.scenes.scene import Sighting
+from hpq_device.scenes.scene import Sighting, features_of
 from hpq_device.state import events, watches
 from hpq_device.state.database import Connection
 from hpq_edge.encoder import Encoder
@@ -60,7 +60,7 @@ class Watcher:
     def observe(self, sightings: list[Sighting], scene: int | None) -> None:
         if not self.known.names:
             return
-        distances = self.known.distances(np.array([sighting.features for sighting in sightings]))
+        distances = self.known.distances(features_of(sightings))
         for name, column in zip(self.known.names, distances.T.tolist(), strict=True):
             for sighting, distance in zip(sightings, column, strict=True):
                 disagrees = distance > RELEASE if name in self._matching else distance < 1

@@ -1,6 +1,5 @@
 """Finds a generation whose files are damaged, and falls back to the last good one."""
 
-import logging
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -10,8 +9,6 @@ from hpq_device.state.database import Connection, fact, set_fact
 from hpq_device.state.folder import State
 from hpq_edge import bundle
 from hpq_edge.errors import UserError
-
-log = logging.getLogger(__name__)
 
 
 def damage(folder: Path) -> str | None:

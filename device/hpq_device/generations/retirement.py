@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hpq_device.archive.blocks import MAX_RUNS
 from hpq_device.generations.bridge import Bridge
 from hpq_device.generations.models import Look, Models
 from hpq_device.state import generations
@@ -100,7 +101,7 @@ def _views(db: Connection, newest: int, size: int) -> Iterator[np.ndarray]:
     training = "SELECT id FROM samples WHERE role != 'seen' ORDER BY random() LIMIT ?"
     stored = db.execute(f"SELECT image FROM samples WHERE id IN ({training})", (TRAINING_IMAGES,)).fetchall()
     first = db.execute("SELECT coalesce(min(id), 0) FROM thumbnails").fetchone()[0]
-    last = db.execute("SELECT max(first_id) FROM blocks WHERE generation = ?", (newest,)).fetchone()[0] + 512
+    last = db.execute("SELECT max(first_id) FROM blocks WHERE generation = ?", (newest,)).fetchone()[0] + MAX_RUNS
     query = "SELECT id, image FROM thumbnails WHERE id >= ? ORDER BY id LIMIT 1"
     spread = np.linspace(first, last, THUMBNAILS if last > first else 0).astype(int).tolist()
     thumbnails = dict(row for start in spread for row in db.execute(query, (start,)))
