@@ -16,6 +16,7 @@ from onnx import numpy_helper
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 
 from hpq_edge.runtime import open_session
+from hpq_export.stem import read_bytes_directly
 
 CHANNELWISE = ("Relu", "Add", "GlobalAveragePool")  # scaling a channel before one of these scales it after
 OUTLIER = 4  # times the median channel's range
@@ -37,7 +38,7 @@ def quantize(backbone: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto |
     if len(convolutions) < 2:
         return None
     _correct(model, convolutions, images)
-    # On three input channels the float kernel is the faster one.
+    # The stem has a treatment of its own.
     nodes = list(model.graph.node)
     stem = [node.name for node in nodes[: nodes.index(convolutions[0]) + 1]]
     stem += [node.name for node in nodes if convolutions[0].output[0] in node.input]
@@ -60,7 +61,9 @@ def quantize(backbone: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto |
             )
         finally:
             logging.disable(logging.NOTSET)
-        return onnx.load(target)
+        quantized = onnx.load(target)
+    read_bytes_directly(quantized.graph)
+    return quantized
 
 
 def _correct(model: onnx.ModelProto, convolutions: list[onnx.NodeProto], images: np.ndarray) -> None:
