@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import time
 import uuid
+from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
@@ -122,9 +123,13 @@ def submit(state: State, change: Change, answer_type: Any = None) -> Any:
     return msgspec.convert(answer, answer_type)
 
 
+def waiting(state: State) -> list[Path]:
+    return list(state.inbox.glob("*.request"))
+
+
 def serve(state: State, db: Connection, rounds: Rounds | None) -> None:
     """Called by the folder's writer, with nothing uncommitted."""
-    for request in state.inbox.glob("*.request"):
+    for request in waiting(state):
         answer: tuple[str | None, Any]
         try:
             content = request.read_bytes()

@@ -24,6 +24,7 @@ from hpq_device.scenes.pool import Pool
 from hpq_device.state import events, generations, streams
 from hpq_device.state.database import Connection, add_to_fact, fact, set_fact
 from hpq_device.state.space import SPARED_CODE_BYTES, Space
+from hpq_device.streams.frame import Frame
 from hpq_device.streams.reader import DOWN, Reading, StreamReader
 from hpq_device.streams.sources import Source
 from hpq_edge import system
@@ -31,7 +32,7 @@ from hpq_edge.encoder import Encoder
 from hpq_edge.errors import UserError
 from hpq_edge.settings import Settings
 
-COMMIT_SECONDS = 0.5
+COMMIT_SECONDS, STILL_COMMIT_SECONDS = 0.5, 2.0
 RETRY_SECONDS = 1.0
 STUCK_SECONDS = 60.0
 ATTEMPTS_UNDER_ONCE = 5
@@ -113,24 +114,30 @@ class Daemon:
             raise failure
 
     def _turn(self) -> None:
-        """Takes frames until it is time to commit."""
-        end, ended = time.monotonic() + COMMIT_SECONDS, list[str]()
-        while not (ended or self._stopping) and (left := end - time.monotonic()) > 0:
-            self.reading.wake.wait(left)
+        """Takes frames until it is time to commit. A still picture is in no hurry, and each commit wears a card."""
+        began, ended, repeats = time.monotonic(), list[str](), set[bool]()
+        while not (ended or self._stopping):
+            unhurried = repeats == {True} and not (self.rounds.progress or changes.waiting(self.state))
+            if (age := time.monotonic() - began) >= (STILL_COMMIT_SECONDS if unhurried else COMMIT_SECONDS):
+                break
+            self.reading.wake.wait(COMMIT_SECONDS - age % COMMIT_SECONDS)
             self.reading.wake.clear()
-            self._take_frames()
+            repeats.update(frame.repeat for frame in self._take_frames())
             ended = [name for name in self._open if self.readers[name].drained]
         for name in ended:
             self._close_stream(name)
         self._commit()
         self._housekeep()
 
-    def _take_frames(self) -> None:
+    def _take_frames(self) -> list[Frame]:
+        taken = []
         for name, reader in self.readers.items():
             frames, dropped = reader.take()
             self._taken, self._dropped = self._taken + len(frames) * reader.live, self._dropped + dropped
             if frames:
                 self.ingests[name].add(frames)
+            taken += frames
+        return taken
 
     def _close_stream(self, name: str) -> None:
         self._open.remove(name)

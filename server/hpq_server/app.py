@@ -1,5 +1,6 @@
 """The HTTP application, and the thread that serves it."""
 
+import asyncio
 import contextlib
 import errno
 import functools
@@ -30,6 +31,18 @@ MAX_CONNECTIONS = 256
 ENDPOINTS = [*archive.route, *watching.route, *learning.route, *inference.route]
 STATUSES = {NotFoundError: 404, BusyError: 409, TooLargeError: 413, OverloadedError: 503}
 Responder = Callable[[Request], Awaitable[Response]]
+
+
+class _QuietServer(uvicorn.Server):
+    """uvicorn's own loop wakes ten times a second, which is a third of what an idle daemon takes."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopping = threading.Event()
+
+    async def main_loop(self) -> None:
+        await self.on_tick(0)  # sets the headers of every reply
+        await asyncio.to_thread(self.stopping.wait)
 
 
 def listen(settings: DaemonSettings) -> socket.socket:
@@ -63,6 +76,7 @@ def serving(daemon: Daemon, listener: socket.socket) -> Iterator[None]:
         log_level="error",
         access_log=False,
         proxy_headers=False,
+        date_header=False,
         lifespan="off",
         ws="none",
         # No other site may embed a reply, and no browser may keep one.
@@ -74,13 +88,14 @@ def serving(daemon: Daemon, listener: socket.socket) -> Iterator[None]:
         limit_concurrency=MAX_CONNECTIONS,
         timeout_graceful_shutdown=2,
     )
-    server = uvicorn.Server(config)
+    server = _QuietServer(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="server", daemon=True)
     thread.start()
     try:
         yield
     finally:
-        service.closing = server.should_exit = True
+        service.closing = True
+        server.stopping.set()
         thread.join(2.5)
         for threads in (service.picture_threads, service.other_threads):
             threads.shutdown(wait=False, cancel_futures=True)

@@ -6,12 +6,13 @@ THRESHOLD = 6  # grey levels in any one cell
 
 
 class MotionFilter:
-    def __init__(self) -> None:
+    def __init__(self, threshold: float = THRESHOLD) -> None:
+        self.threshold = threshold
         self._last: np.ndarray | None = None
 
     def moved(self, cells: np.ndarray) -> bool:
         """Against the last frame that moved, so that slow change adds up."""
-        if self._last is not None and np.abs(cells - self._last).max() < THRESHOLD:
+        if self._last is not None and np.abs(cells - self._last).max() < self.threshold:
             return False
         self._last = cells
         return True

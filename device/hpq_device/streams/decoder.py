@@ -3,6 +3,8 @@
 import contextlib
 import enum
 import fcntl
+import io
+import itertools
 import os
 import pickle
 import select
@@ -47,9 +49,40 @@ class Decoder:
 
     def frames(self, request: Request, opened: Callable[[int], None] = lambda length: None) -> Iterator[Frame]:
         """`opened` is told a URL's or a camera's length, which is 0 if it is live."""
+        self._ask([request])
+        yield from self._answer(request, opened)
+
+    def stills(self, requests: list[Request]) -> Iterator[Frame | UserError]:
+        """Image files in one exchange. It ends early at a video or a crash, which only `frames` can deal with."""
+        self._ask(requests)
+        for request in requests:
+            try:
+                frames = list(itertools.islice(self._answer(request), 2))
+            except UserError as error:
+                if self._process is None:
+                    return
+                yield error
+                continue
+            if not frames[0].still:
+                self.close()
+                return
+            yield frames[0]
+
+    def kill(self) -> None:
+        if (process := self._process) and process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        if process := self._process:
+            self.kill()
+            self._process = None
+            with contextlib.suppress(BrokenPipeError), process:
+                pass
+
+    def _answer(self, request: Request, opened: Callable[[int], None] = lambda length: None) -> Iterator[Frame]:
         source, kind = request.source, None
         try:
-            self._ask(request)
             while True:
                 kind, position, taken, length = HEADER.unpack(self._read(HEADER.size, source))
                 payload = self._read(length, source)
@@ -69,19 +102,7 @@ class Decoder:
             if kind not in (Kind.END, Kind.ERROR):
                 self.close()
 
-    def kill(self) -> None:
-        if (process := self._process) and process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-    def close(self) -> None:
-        if process := self._process:
-            self.kill()
-            self._process = None
-            with contextlib.suppress(BrokenPipeError), process:
-                pass
-
-    def _ask(self, request: Request) -> None:
+    def _ask(self, requests: list[Request]) -> None:
         if self._process is None or self._process.poll() is not None:
             self.close()
             command, pipe = [sys.executable, "-m", "hpq_device.streams.decoding"], subprocess.PIPE
@@ -92,24 +113,21 @@ class Decoder:
             assert self._process.stdout
             self._pipe, self._ready = self._process.stdout.fileno(), select.poll()
             self._ready.register(self._pipe, select.POLLIN)
-            os.set_blocking(self._pipe, False)
+            self._received = io.BytesIO()
             with contextlib.suppress(PermissionError):  # past the user's allowance, the usual size only costs time
                 fcntl.fcntl(self._pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):  # the next read reports the crash
-            self._process.stdin.write(pickle.dumps(request))
+            self._process.stdin.write(pickle.dumps(requests))
 
     def _read(self, length: int, source: Source) -> bytes:
-        data = b""
+        data = self._received.read(length)
         while len(data) < length:
-            try:
-                if not (part := os.read(self._pipe, length - len(data))):
-                    raise UserError(f"The decoder crashed on {source.shown}; check that it plays elsewhere.")
-                data += part
-            except BlockingIOError:
-                patience = FILE_SILENCE_SECONDS if source.kind == "file" else CAMERA_SILENCE_SECONDS
-                if not self._ready.poll(1000 * patience):
-                    raise UserError(
-                        f"{source.shown} gave no frame for {patience:.0f} s; check that it plays."
-                    ) from None
+            patience = FILE_SILENCE_SECONDS if source.kind == "file" else CAMERA_SILENCE_SECONDS
+            if not self._ready.poll(1000 * patience):
+                raise UserError(f"{source.shown} gave no frame for {patience:.0f} s; check that it plays.")
+            self._received = io.BytesIO(part := os.read(self._pipe, PIPE_BYTES))
+            if not part:
+                raise UserError(f"The decoder crashed on {source.shown}; check that it plays elsewhere.")
+            data += self._received.read(length - len(data))
         return data

@@ -4,11 +4,11 @@ import itertools
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from hpq_device.streams import demo
-from hpq_device.streams.frame import Frame
+from hpq_device.streams.frame import Frame, Wanted, every_frame
 from hpq_device.streams.sources import Source
 from hpq_edge.errors import UserError
 from hpq_edge.folders import media_files, printable
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def file_frames(
-    path: Path, size: int, wanted: Callable[[int], bool] = lambda position: True, region: Region | None = None
+    path: Path, size: int, region: Region | None = None, wanted: Wanted = every_frame, repeats: bool = False
 ) -> Iterator[Frame]:
     """The content decides between image and video, whatever the name says."""
     shown = printable(path)
@@ -28,8 +28,8 @@ def file_frames(
     except NotAnImageError as error:
         not_an_image = error
     else:
-        if wanted(0):
-            yield Frame(picture.pixels, picture.time or time.time(), shown, 0, still=True)
+        if wanted(0, taken := picture.time or time.time()):
+            yield Frame(picture.pixels, taken, shown, 0, still=True)
         return
     from hpq_device.streams.video import Video  # slow to import, and photographs never need it
 
@@ -40,7 +40,7 @@ def file_frames(
             raise not_an_image from None
         raise
     with video:
-        yield from video.frames(size, wanted)
+        yield from video.frames(size, wanted, repeats)
 
 
 def source_frames(sources: list[Source], size: int, shuffle: bool = False) -> Iterator[Frame]:

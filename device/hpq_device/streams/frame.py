@@ -1,8 +1,15 @@
 """One picture from a stream."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+
+Wanted = Callable[[int, float], bool]  # by a frame's position and time, before any work is spent on it
+
+
+def every_frame(position: int, time: float) -> bool:
+    return True
 
 
 class Frame(NamedTuple):

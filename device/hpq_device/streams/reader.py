@@ -41,6 +41,10 @@ class _StoppedError(Exception):
     pass
 
 
+def _named_as_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
 class StreamReader(threading.Thread):
     def __init__(self, name: str, source: Source, reading: Reading, first_frame: int, stored: Stored) -> None:
         super().__init__(name=f"stream-{name}", daemon=True)
@@ -108,7 +112,7 @@ class StreamReader(threading.Thread):
         self._read_file(path, mark)
 
     def _read_file(self, path: Path, mark: bytes) -> None:
-        (skip, finished), image = self.stored(mark), path.suffix.lower() in IMAGE_SUFFIXES
+        (skip, finished), image = self.stored(mark), _named_as_image(path)
         if finished or (skip and image):
             return
         marks: tuple[bytes, ...] = (mark,)
@@ -137,18 +141,33 @@ class StreamReader(threading.Thread):
     def _watch_folder(self) -> None:
         watch = FolderWatch(Path(self.source.location), patient=not self.reading.once)
         while True:
-            for path, mark in watch.new_files():
-                try:
-                    self._read_file(path, mark)
-                except (UserError, OSError) as error:
-                    self._pause(0)
-                    log.warning("Skipped: %s", error)
+            for images, files in itertools.groupby(watch.new_files(), lambda file: _named_as_image(file[0])):
+                while batch := list(itertools.islice(files, FILE_BATCH if images else 1)):
+                    for path, mark in self._read_images(batch) if images else batch:
+                        try:
+                            self._read_file(path, mark)
+                        except (UserError, OSError) as error:
+                            self._pause(0)
+                            log.warning("Skipped: %s", error)
             if self.reading.once:
                 if not watch.handled:
                     log.warning("The folder %s holds no image or video.", self.source.shown)
                 return
             self._condition = "watching"
             self._pause(watch.pause)
+
+    def _read_images(self, files: list[tuple[Path, bytes]]) -> list[tuple[Path, bytes]]:
+        """Returns those that are left, to be read one at a time."""
+        unread = deque(file for file in files if not self.stored(file[1])[0])
+        requests = [self._request(self.source.member(path)) for path, _ in unread]
+        for answer in self._decoder.stills(requests) if requests else ():
+            _, mark = unread.popleft()
+            if isinstance(answer, UserError):
+                log.warning("Skipped: %s", answer)
+            else:
+                self._deliver([answer._replace(marks=(mark,), last=True)], self.reading.fps)
+        self._pause(0)
+        return list(unread)
 
     def _read_camera(self) -> None:
         delay = 0.25

@@ -15,16 +15,24 @@ class Scaler:
     def __init__(self, size: int, turns: int, region: Region | None) -> None:
         """`turns` are the quarter turns anticlockwise that make the picture upright."""
         self.size, self.turns, self.region = size, turns % 4, region
-        self._scaler, self._colourer = VideoReformatter(), VideoReformatter()
+        self._scaler, self._colourer, self._sampler = VideoReformatter(), VideoReformatter(), VideoReformatter()
         self._shape: tuple[int, int, str] | None = None
         self._graph: av.filter.Graph | None = None
 
-    def __call__(self, picture: av.VideoFrame) -> np.ndarray:
+    def trimmed(self, picture: av.VideoFrame) -> av.VideoFrame:
+        """What the other methods take."""
         if self._shape != (shape := (picture.width, picture.height, picture.format.name)):
             self._shape, self._graph = shape, self._trimming(picture)
         if self._graph:
             self._graph.vpush(picture)
             picture = self._graph.vpull()
+        return picture
+
+    def sampled(self, picture: av.VideoFrame, side: int) -> np.ndarray:
+        """Single pixels on a grid, not turned."""
+        return self._sampler.reformat(picture, side, side, "rgb24", interpolation="POINT", threads=1).to_ndarray()
+
+    def scaled(self, picture: av.VideoFrame) -> np.ndarray:
         # Scaling first and converting the small picture takes under half the time of doing both at once.
         planar = None if picture.format.is_planar and not picture.format.has_palette else "rgb24"
         small = self._scaler.reformat(picture, self.size, self.size, planar, threads=1)

@@ -2,19 +2,22 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 import av
 
 from hpq_device.streams import gstreamer
-from hpq_device.streams.frame import Frame
+from hpq_device.streams.bursts import Bursts
+from hpq_device.streams.frame import Frame, Wanted, every_frame
+from hpq_device.streams.repeats import Repeats
 from hpq_device.streams.scaling import Scaler
 from hpq_device.streams.sources import Source
 from hpq_edge.errors import UserError
 
 TIMEOUT_SECONDS = 6.0
+CALM_BEFORE_NAPS = 8  # frames
 ONE_THREAD_PIXELS = 1920 * 1088  # up to here one decoding thread keeps up, and costs the least
 NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw a text file as a terminal
 
@@ -35,15 +38,20 @@ class Video(contextlib.AbstractContextManager["Video"]):
     def __exit__(self, *error: Any) -> None:
         self._opened.__exit__(*error)
 
-    def frames(self, size: int, wanted: Callable[[int], bool] = lambda position: True) -> Iterator[Frame]:
-        start, position = self._start_time(), -1
-        for position, picture in enumerate(self._decoded()):
+    def frames(self, size: int, wanted: Wanted = every_frame, repeats: bool = False) -> Iterator[Frame]:
+        """With `repeats`, a frame in which nothing moved has the pixels of the last that did."""
+        start, position, bursts = self._start_time(), -1, Bursts()
+        for position, picture in enumerate(self._decoded(bursts)):
             if position == 0:
                 start -= picture.time or 0
-                scaled = Scaler(size, round(picture.rotation / 90), self.source.region)
-            if wanted(position):
-                taken = time.time() if self.live or picture.time is None else start + picture.time
-                yield Frame(scaled(picture), taken, self.source.shown, position)
+                finder = Repeats(scaler := Scaler(size, round(picture.rotation / 90), self.source.region))
+            taken = bursts.capture_time(picture.time) if self.live or picture.time is None else start + picture.time
+            if wanted(position, taken):
+                fresh = finder.pixels_if_moved(picture) if repeats else scaler.scaled(scaler.trimmed(picture))
+                if fresh is not None:
+                    pixels = fresh
+                bursts.may_nap = self.source.kind == "url" and finder.calm > CALM_BEFORE_NAPS
+                yield Frame(pixels, taken, self.source.shown, position, repeat=fresh is None)
         if position < 0:
             raise self._failure(None)
 
@@ -64,14 +72,15 @@ class Video(contextlib.AbstractContextManager["Video"]):
         except (av.FFmpegError, OSError) as error:
             raise self._failure(error) from None  # PyAV's own message holds the password
 
-    def _decoded(self) -> Iterator[av.VideoFrame]:
+    def _decoded(self, bursts: Bursts) -> Iterator[av.VideoFrame]:
         stream = self.container.streams.video[0]
         if stream.codec_context is None:
             return
         stream.thread_type = "AUTO"
         stream.thread_count = 0 if stream.width * stream.height > ONE_THREAD_PIXELS else 1
         try:
-            for packet in self.container.demux(stream):
+            packets = self.container.demux(stream)
+            for packet in bursts.paced(packets) if self.live else packets:
                 with contextlib.suppress(av.InvalidDataError):  # one damaged packet does not end a video
                     yield from stream.decode(packet)
         except (av.FFmpegError, OSError) as error:
