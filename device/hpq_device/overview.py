@@ -38,8 +38,7 @@ def newest_moments(db: Connection, limit: int) -> list[dict[str, Any]]:
     for row in db.execute("SELECT * FROM blocks ORDER BY last_id DESC LIMIT ?", (limit,)):
         if len(moments) >= limit and row["last_id"] < moments[limit - 1]["id"]:
             break
-        bounds = np.append(blocks.starts_of(row), len(blocks.details_of(row["details"]).ids))[-limit - 1 :]
-        moments = sorted(moments + blocks.spans(row, bounds[:-1], bounds[1:]), key=lambda moment: -moment["id"])
+        moments = sorted(moments + blocks.moment_spans(row, slice(-limit, None)), key=lambda moment: -moment["id"])
     return moments[:limit]
 
 

@@ -52,7 +52,9 @@ def read_bytes_directly(graph: onnx.GraphProto) -> None:
     }
     operands = [f"stem/{key}" for key in ("image_scale", "image_zero", "weight", "weight_scale", "weight_zero")]
     window = {"strides": [stride, 1], "pads": [top, before, bottom, after], "kernel_shape": grouped.shape[2:]}
-    steps: list[tuple[str, list[str], dict]] = [  # ONNX Runtime computes with channels last, and so drops every Transpose
+    steps: list[
+        tuple[str, list[str], dict]
+    ] = [  # ONNX Runtime computes with channels last, and so drops every Transpose
         ("Reshape", ["stem/grouped_shape"], {}),
         ("Transpose", [], {"perm": [0, 3, 1, 2]}),
         ("QLinearConv", [*operands, *quantize.input[1:], "stem/bias"], window),

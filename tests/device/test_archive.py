@@ -16,13 +16,13 @@ from hpq_device.archive.budget import evict
 from hpq_device.archive.deletion import Selection, delete
 from hpq_device.archive.writer import ArchiveWriter
 from hpq_device.generations.models import Probe
-from hpq_device.search import catalog, searcher, segment
+from hpq_device.search import catalog, ranking, searcher, segment, signatures
 from hpq_device.search.filters import Filters
 from hpq_device.search.searcher import Searcher
 from hpq_device.state.database import fact
 from hpq_device.state.folder import State
 from hpq_device.streams.frame import Frame
-from hpq_edge import codes
+from hpq_edge import codes, sketches
 from hpq_edge.retrieval import unit
 
 MANIFEST = SimpleNamespace(generation=0, codebooks=8, codewords=8)
@@ -35,6 +35,9 @@ def everything_small(memory=10**6):
     with (
         mock.patch.object(writer, "MAX_RUNS", 8),
         mock.patch.multiple(catalog, SEGMENT_BLOCKS=12, TAIL_BLOCKS=2, MEMORY_BYTES=memory),
+        mock.patch.object(catalog, "SIGNATURE_MEMORY_BYTES", 2 * memory),
+        mock.patch.object(ranking, "MANY_TIES", 0),
+        mock.patch.object(signatures, "BLOCKS_AT_ONCE", 3),
         mock.patch.object(segment, "FIRST_LOOK", 4),
         mock.patch.object(searcher, "FEW_BLOCKS", 2),
     ):
@@ -104,6 +107,16 @@ def test_search_is_exact_and_so_are_its_filters(seed, k, codewords, memory):
         assert hits(k, stream="b") == [hit for hit in everything if hit["stream"] == "b"][:k]
         assert hits(k, since=3, until=9) == [hit for hit in everything if 3 <= hit["time"] <= 9][:k]
         assert hits(k, scene=2) == [hit for hit in everything if hit["stream"] == "a" and 40 <= hit["frame"] < 90][:k]
+
+
+@pytest.mark.parametrize("memory", [300, 10**6])
+def test_among_equal_codes_each_moment_is_found_first_by_its_own_signature(memory):
+    with everything_small(memory), filled(0, 150, drift=2) as (archive, _, _stored):
+        for moment in all_moments(archive):
+            place = archive.find(moment["id"])
+            own = np.frombuffer(place.block["signatures"], sketches.SIGNATURE)[place.moment, None]
+            [hit] = archive.by_probes({0: Probe(np.zeros((8, 8)), sketches.signs(own)[0])}, 1, Filters())
+            assert hit["id"] == moment["id"]
 
 
 def test_a_restless_video_takes_under_sixteen_bytes_a_frame():

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import http.server
+import itertools
 import shutil
 import signal
 import socket
@@ -10,6 +11,7 @@ import subprocess
 import threading
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -46,10 +48,9 @@ def changing_size(folder, codec):
 
 
 @contextlib.contextmanager
-def rtsp_camera(folder, port, video, rate=15):
-    publish = (
-        f"ffmpeg -v fatal -re -r {rate} -i {video} -c copy -rtsp_transport tcp -f rtsp rtsp://127.0.0.1:{port}/cam"
-    )
+def rtsp_camera(folder, port, video):
+    rate = "" if video.suffix == ".mp4" else "-r 15"  # a bare stream has no times of its own
+    publish = f"ffmpeg -v fatal -re {rate} -i {video} -c copy -rtsp_transport tcp -f rtsp rtsp://127.0.0.1:{port}/cam"
     (folder / "camera.yml").write_text(f"""
 rtspAddress: 127.0.0.1:{port}
 rtspTransports: [tcp]
@@ -123,6 +124,26 @@ def rtsp_faults(state, folder, codec, frozen_seconds=0):
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 def test_an_rtsp_camera_is_waited_for_and_reopened_after_each_fault(state, tmp_path, codec):
     assert len(list(rtsp_faults(state, tmp_path, codec))) == 4
+
+
+@needs_rtsp
+@pytest.mark.parametrize("cap", [0, 10])
+def test_a_still_camera_read_in_bursts_keeps_its_frames_their_times_and_each_movement(tmp_path, cap):
+    still, visitor = pictures(2, size=128, step=20)
+    video = write_video(tmp_path / "still.mp4", ([still] * 27 + [visitor] * 3) * 60, rate=25)
+    with rtsp_camera(tmp_path, port := free_port(), video), contextlib.closing(Decoder()) as one:
+        source = parse_source(f"rtsp://admin:{PASSWORD}@127.0.0.1:{port}/cam")
+
+        def read():
+            with contextlib.suppress(UserError):
+                return list(itertools.islice(one.frames(Request(source, 32, fps=cap, repeats=True)), 90 - 4 * cap))
+
+        got = wait_for(read)[20:]
+    assert np.median(np.diff([frame.time for frame in got])) > 0.02
+    steps = np.diff([frame.position for frame in got])
+    assert 2 < steps.mean() < 4 if cap else (steps == 1).all()
+    assert sum(not frame.repeat for frame in got) >= 4
+    assert sum(frame.repeat for frame in got) > len(got) / 2
 
 
 def test_mjpeg_over_http_with_a_password_and_a_change_of_size(state):

@@ -1,9 +1,11 @@
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from hpq_device.streams import reader as readers
+from hpq_device.streams.decoder import Decoder
 from hpq_device.streams.files import file_frames, source_frames
 from hpq_device.streams.reader import Reading, StreamReader
 from hpq_device.streams.sources import parse_source
@@ -65,10 +67,43 @@ def test_a_live_stream_drops_its_oldest_frames(monkeypatch):
     assert [frame.position for frame in frames] == list(range(dropped, dropped + 4))
 
 
-def test_a_file_waits_and_drops_nothing(tmp_path):
-    reader, positions = started(str(write_video(tmp_path / "clip.mp4", pictures(150))), once=True), []
+def taken_whole(reader):
+    frames = []
     while not reader.drained:
-        frames, dropped = wait_for(lambda: reader.reading.wake.is_set() and reader.take())
-        positions += [frame.position for frame in frames]
-        assert not dropped
-    assert positions == list(range(150))
+        frames += wait_for(lambda: reader.reading.wake.is_set() and reader.take())[0]
+    return frames
+
+
+def test_a_batch_of_images_loses_none_to_a_bad_file_a_video_or_a_crash(tmp_path, monkeypatch):
+    folder = write_folder(tmp_path / "photos", pictures(80))
+    (folder / "3.jpg").write_text("not an image")
+    write_video(tmp_path / "clip.mp4", pictures(3)).rename(folder / "40.jpg")
+    ask, asked = Decoder._ask, []
+
+    def crashing_once(decoder, requests):
+        ask(decoder, requests)
+        asked.append(requests)
+        if len(asked) == 1:
+            decoder.kill()
+
+    monkeypatch.setattr(Decoder, "_ask", crashing_once)
+    (folder / "70.jpg").write_bytes((folder / "70.jpg").read_bytes()[:700])
+    names = [int(Path(frame.source).stem) for frame in taken_whole(started(str(folder), once=True))]
+    assert names == sorted([*set(range(80)) - {3, 70}, 40, 40])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_thing_in_a_single_frame_is_never_a_repeat(tmp_path, seed):
+    rng, still = np.random.default_rng(seed), np.full((360, 640, 3), 110, np.uint8)
+    images, visits = [still.copy() for _ in range(150)], set(rng.integers(5, 149, 8).tolist())
+    for number in visits:
+        top, left = rng.integers(340), rng.integers(620)
+        images[number][top : top + 16, left : left + 16] = [(250, 250, 250), (200, 64, 110)][number % 2]  # as bright
+    frames = list(file_frames(write_video(tmp_path / "clip.mp4", images), 128, repeats=True))
+    moved = {frame.position for frame in frames if not frame.repeat}
+    assert visits <= moved <= {0, *visits, *(number + 1 for number in visits)}
+
+
+def test_a_file_waits_and_drops_nothing(tmp_path):
+    reader = started(str(write_video(tmp_path / "clip.mp4", pictures(150))), once=True)
+    assert [frame.position for frame in taken_whole(reader)] == list(range(150))

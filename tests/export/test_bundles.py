@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -52,6 +53,29 @@ def test_int8_features_stay_close_to_the_float_ones(model):
     exact = BackboneGraph(graphs.backbone_graph(model), "fp32")
     quantized = BackboneGraph(int8.quantize(exact.graph, IMAGES[::2]), "int8")
     assert (directions(exact.features(IMAGES)) * directions(quantized.features(IMAGES))).sum(1).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("taps", "stride", "size", "direct"), [(3, 2, 32, True), (7, 2, 32, True), (3, 1, 32, True), (3, 2, 34, False)]
+)
+def test_an_int8_stem_of_any_shape_gives_the_float_ones_features(taps, stride, size, direct):
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(3, 8, taps, stride, taps // 2), torch.nn.ReLU(), torch.nn.Conv2d(8, 4, 1)
+    backbone = SimpleNamespace(
+        network=torch.nn.Sequential(*layers, torch.nn.Flatten()),
+        mean=torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1),
+        deviation=torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1),
+        width=4 * (size // stride) ** 2,
+    )
+    exact = graphs.backbone_graph(SimpleNamespace(backbone=backbone, settings=SimpleNamespace(size=size)))
+    images = np.random.default_rng(0).integers(256, size=(8, size, size, 3), dtype=np.uint8)
+    images[0] = 255
+    quantized = int8.quantize(exact, images)
+    assert any(node.op_type == "QLinearConv" for node in quantized.graph.node) == direct
+    wanted, got = BackboneGraph(exact, "fp32").features(images), BackboneGraph(quantized, "int8").features(images)
+    errors = np.abs(got - wanted).reshape(-1, size // stride, size // stride) / np.abs(wanted).max()
+    assert errors[:, 2:-2, 2:-2].max() < 0.04
+    assert errors.max() < 0.1  # the padding is grey, not the mean colour
 
 
 def test_a_damaged_file_is_named(small_first, tmp_path):

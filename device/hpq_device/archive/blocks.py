@@ -71,6 +71,11 @@ def spans(row: sqlite3.Row, firsts: Any, ends: Any) -> list[dict[str, Any]]:
     ]
 
 
+def moment_spans(row: sqlite3.Row, moments: list[int] | slice) -> list[dict[str, Any]]:
+    bounds = np.append(starts_of(row), len(details_of(row["details"]).ids))
+    return spans(row, bounds[:-1][moments], bounds[1:][moments])
+
+
 @dataclass
 class Block:
     """A block that is being written."""

@@ -8,6 +8,7 @@ from hpq_device.search.segment import Segment
 from hpq_device.state.database import Connection
 
 MEMORY_BYTES = 96_000_000
+SIGNATURE_MEMORY_BYTES = 32_000_000
 SEGMENT_BLOCKS = 8192
 TAIL_BLOCKS = 48
 
@@ -20,6 +21,7 @@ class Shelf:
     first_ids: list[int]
     last_id: int
     segment: Segment | None = None
+    room_for_signatures: bool = False
 
 
 class Catalog:
@@ -53,17 +55,24 @@ class Catalog:
         if (segment := shelf.segment) is None:
             segment = Segment(db, shelf.generation, shelf.first_ids, self.width_of(shelf.generation))
             self._hold(shelf, segment)
-        elif segment.worth_arranging and shelf not in self._tail:
-            segment.arrange()
+        elif shelf not in self._tail:
+            if segment.worth_arranging:
+                segment.arrange()
+            if shelf.room_for_signatures:
+                segment.signatures.hold(db)
         return segment
 
     def _hold(self, shelf: Shelf, segment: Segment) -> None:
         """Older shelves give way to it. One that still does not fit is read from disk for each search."""
-        shelf.segment, total = segment, 0
+        shelf.segment, total, signatures = segment, 0, 0
         for other in self._tail + self._sealed[::-1]:
-            total += other.segment.nbytes if other.segment else 0
-            if total > MEMORY_BYTES:
-                other.segment = None
+            if held := other.segment:
+                total, signatures = total + held.nbytes, signatures + held.signatures.nbytes
+                other.room_for_signatures = signatures <= SIGNATURE_MEMORY_BYTES
+                if not other.room_for_signatures:
+                    held.signatures.release()
+                if total > MEMORY_BYTES:
+                    other.segment = None
 
     def _read_tail(self, db: Connection) -> None:
         query = "SELECT generation, first_id, last_id FROM blocks INDEXED BY blocks_by_last_id WHERE last_id > ?"

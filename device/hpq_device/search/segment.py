@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hpq_device.archive.blocks import START
+from hpq_device.search.signatures import Signatures
 from hpq_device.state.database import Connection
 
 _WHOLE_NUMBERS = ("first_id", "last_id", "first_frame", "last_frame")
@@ -31,7 +32,8 @@ class Segment:
         self.generation, self.headers = generation, np.array([row[2:] for row in rows], HEADER)
         runs = np.array([len(row[0]) // width for row in rows], np.int32)
         moments = np.array([len(row[1]) // START.itemsize for row in rows], np.int32)
-        self.first_moments = moments.cumsum() - moments
+        self.signatures = Signatures(self.headers["first_id"], moments)
+        self.first_moments = self.signatures.firsts
         begins = np.zeros(runs.sum(), bool)
         begins[np.frombuffer(b"".join(row[1] for row in rows), START) + np.repeat(runs.cumsum() - runs, moments)] = True
         self._moments = begins.cumsum(dtype=np.int32) - 1

@@ -1,31 +1,49 @@
-"""Fetches moments' signatures, through a bounded cache of their blocks'."""
+"""The signatures of one segment's moments, from memory where there is room, and otherwise from their blocks."""
+
+import json
 
 import numpy as np
 
 from hpq_device.state.database import Connection
 from hpq_edge.sketches import SIGNATURE
 
-CACHED_BLOCKS = 2048
+BLOCKS_AT_ONCE = 64  # they stay in the CPU's cache
 
 
 class Signatures:
-    def __init__(self) -> None:
-        self._blocks: dict[tuple[int, int], np.ndarray] = {}
+    def __init__(self, first_ids: np.ndarray, counts: np.ndarray) -> None:
+        """Takes each block's id and its number of moments."""
+        self.first_ids, self.counts, self.firsts = first_ids, counts, counts.cumsum() - counts
+        self.nbytes = int(counts.sum()) * SIGNATURE.itemsize
+        self._held: np.ndarray | None = None
 
-    def read(self, db: Connection, first_ids: np.ndarray, last_ids: np.ndarray, moments: np.ndarray) -> np.ndarray:
-        """A block is known by both its ids, since the newest ones grow."""
-        order = last_ids.argsort()
-        last_ids, moments = last_ids[order], moments[order]
-        starts = np.flatnonzero(np.diff(last_ids, prepend=0))
-        keys = zip(first_ids[order[starts]].tolist(), last_ids[starts].tolist(), strict=True)
-        bounds, parts = [*starts.tolist(), len(order)], []
-        for key, start, end in zip(keys, bounds, bounds[1:], strict=False):
-            if (stored := self._blocks.get(key)) is None:
-                blob = db.execute("SELECT signatures FROM blocks WHERE first_id = ?", key[:1]).fetchone()[0]
-                if len(self._blocks) >= CACHED_BLOCKS:
-                    self._blocks = {}
-                stored = self._blocks[key] = np.frombuffer(blob, SIGNATURE)
-            parts.append(stored.take(moments[start:end]).tobytes())
-        signatures = np.empty(len(order), SIGNATURE)
-        signatures[order] = np.frombuffer(b"".join(parts), SIGNATURE)
-        return signatures
+    def hold(self, db: Connection) -> None:
+        if self._held is None:
+            self._held = np.empty(self.counts.sum(), SIGNATURE)
+            for start in range(0, len(self.counts), BLOCKS_AT_ONCE):
+                part = self._read(db, slice(start, start + BLOCKS_AT_ONCE))
+                self._held[self.firsts[start] :][: len(part)] = part
+
+    def release(self) -> None:
+        self._held = None
+
+    def of(self, db: Connection, moments: np.ndarray) -> np.ndarray:
+        if self._held is not None:
+            return self._held.take(moments)
+        order, found = moments.argsort(kind="stable"), np.empty(len(moments), SIGNATURE)
+        places = self.firsts.searchsorted(moments[order], "right") - 1
+        wanted, starts, ranks = np.unique(places, return_index=True, return_inverse=True)
+        within, starts = moments[order] - self.firsts[places], np.append(starts, len(order))
+        for start in range(0, len(wanted), BLOCKS_AT_ONCE):
+            some = wanted[start : start + BLOCKS_AT_ONCE]
+            own, counts = slice(starts[start], starts[start + len(some)]), self.counts[some]
+            found[order[own]] = self._read(db, some).take((counts.cumsum() - counts)[ranks[own] - start] + within[own])
+        return found
+
+    def _read(self, db: Connection, places: np.ndarray | slice) -> np.ndarray:
+        """A block may have grown since, or have been evicted, in which case none of its moments is asked for."""
+        query = "SELECT signatures FROM json_each(?) LEFT JOIN blocks ON first_id = value"
+        rows = db.execute(query, (json.dumps(self.first_ids[places].tolist()),))
+        sizes = (self.counts[places] * SIGNATURE.itemsize).tolist()
+        blobs = [blob[:size] if blob else bytes(size) for (blob,), size in zip(rows, sizes, strict=True)]
+        return np.frombuffer(b"".join(blobs), SIGNATURE)
