@@ -7,6 +7,8 @@ from hpq_edge import looks, methods
 from hpq_edge.job import STRATA, Kept
 from hpq_edge.settings import TrainingSettings
 
+AT_ONCE = 512  # images
+
 
 def fair_shares(wanted: np.ndarray, budget: int) -> np.ndarray:
     """Equal shares of the budget, with what small scenes leave going to the others."""
@@ -25,13 +27,12 @@ def select(difficulty: ArrayLike, count: int, method: str = "mixed", seed: int |
 
 def distinct(images: np.ndarray) -> np.ndarray:
     """For each image: is it no near-duplicate of an earlier one that is distinct itself?"""
-    parts = np.split(images, range(512, len(images), 512))
+    starts, keep = range(0, len(images), AT_ONCE), np.ones(len(images), bool)
+    parts = np.split(images, starts[1:])
     outlines = np.vstack([looks.outline(np.array([looks.cells_of(image) for image in part])) for part in parts])
-    keep = np.ones(len(images), bool)
-    for start in range(0, len(images), 512):
-        for index, close in enumerate(
-            outlines[start : start + 512] @ outlines[: start + 512].T > looks.DUPLICATE, start
-        ):
+    for start in starts:
+        closeness = outlines[start : start + AT_ONCE] @ outlines[: start + AT_ONCE].T
+        for index, close in enumerate(closeness > looks.DUPLICATE, start):
             keep[index] = not (close[:index] & keep[:index]).any()
     return keep
 

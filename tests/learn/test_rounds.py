@@ -176,7 +176,7 @@ def test_a_round_that_is_out_of_time_takes_part_of_the_pool_and_all_of_the_repla
     trained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(budget.Budget, "left", lambda self: 1e-6)
-    monkeypatch.setattr("hpq_edge.learn.round.MIN_POOL_UNDER_BUDGET", 20)
+    monkeypatch.setattr("hpq_edge.learn.material.MIN_POOL_UNDER_BUDGET", 20)
     material = samples(140, 1) + samples(20, replay=True)
     outcome, _ = run_round(tmp_path, trained[1], material, gate=False)
     assert outcome.measures["samples"] == 64
