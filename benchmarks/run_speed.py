@@ -17,6 +17,7 @@ TABLES = {
     ("work", "hpq-edge", "peer", "times as good"): (
         "frames.files",
         "frames.live",
+        "frames.motion_passed_over",
         "encoding.against_litserve",
         "searching.against_faiss",
         "training.against_lightly",

@@ -4,8 +4,10 @@ import functools
 import itertools
 import os
 import shutil
+import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import av
@@ -66,11 +68,23 @@ class Bench:
 
 
 def cpu_seconds(command):
-    """Of a process and the children that it waits for."""
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return usage.ru_utime + usage.ru_stime
+    """Of `command()`'s process and the children that it waits for: the least of three runs."""
+    times = []
+    for _ in range(3):
+        process = subprocess.Popen(list(map(str, command())), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, process.args
+        times.append(usage.ru_utime + usage.ru_stime)
+    return min(times)
+
+
+def median_ms(work, queries):
+    times = []
+    for query in queries:
+        started = time.perf_counter()
+        work(query)
+        times.append(time.perf_counter() - started)
+    return 1000 * statistics.median(times)
 
 
 def row(work, ours, peer, unit, lower_is_better=True):

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from common import listening, serving
-from speed.bench import row
+from hpq_edge import Encoder
+from speed.bench import median_ms, row
 
 SECONDS = 3
 
@@ -64,9 +65,11 @@ def against_litserve(bench):
     for workers in (1, 2):
         with listening(lambda port, workers=workers: [*script, port, workers]) as server:
             peers.append(measured(server, True))
-    for (name, _, clients), own, *others in zip(cases, ours, *peers, strict=True):
+    encoder = Encoder(bench.work / "live")
+    for (name, files, clients), own, *others in zip(cases, ours, *peers, strict=True):
         rate, slow = max(others)
-        work = f"/v1/encode against LitServe, {name} JPEGs, {clients} at a time (p99: {own[1]:.1f} and {slow:.1f} ms)"
+        work = f"/v1/encode against LitServe, {name} JPEGs, {clients} at a time (p99: {own[1]:.1f} and {slow:.1f} ms"
+        work += f"; with no HTTP: {1000 / median_ms(encoder.encode, files * 3):,.0f} a second)" if clients == 1 else ")"
         yield row(work, own[0], rate, "a second", lower_is_better=False)
 
 

@@ -5,8 +5,8 @@ import sys
 import time
 
 from common import COMMAND, serving
+from speed.bench import median_ms
 from speed.footprint import wall_seconds
-from speed.searching import median_ms
 
 
 def row(work, small, large, unit):

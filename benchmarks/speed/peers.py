@@ -22,7 +22,8 @@ def decoded(source):
     if Path(source).is_dir():
         paths = sorted(map(str, Path(source).iterdir()))
         # As ours does, it lets the JPEG decoder drop what the model will not see.
-        mode = cv2.IMREAD_REDUCED_COLOR_2 if len(cv2.imread(paths[0])) >= 384 else cv2.IMREAD_COLOR
+        modes = cv2.IMREAD_COLOR, cv2.IMREAD_REDUCED_COLOR_2, cv2.IMREAD_REDUCED_COLOR_4
+        mode = modes[min(2, len(cv2.imread(paths[0])) // 384)]
         yield from (cv2.imread(path, mode) for path in paths)
         return
     video = cv2.VideoCapture(source, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])

@@ -1,30 +1,20 @@
 """Exact top-10 search beside faiss's 4-bit fast scan, from a table or vector to the hits' numbers, on one thread."""
 
 import shutil
-import statistics
-import time
 
 import faiss
 import numpy as np
 
 from common import store_codes
-from hpq_device.generations.models import Models, Probe
+from hpq_device.generations.look import Probe
+from hpq_device.generations.models import Models
 from hpq_device.search.filters import Filters
 from hpq_device.search.searcher import Searcher
 from hpq_device.state.folder import State
 from hpq_edge import Encoder, codes
-from speed.bench import row
+from speed.bench import median_ms, row
 
 QUERIES = 200
-
-
-def median_ms(work, queries):
-    times = []
-    for query in queries:
-        started = time.perf_counter()
-        work(query)
-        times.append(time.perf_counter() - started)
-    return 1000 * statistics.median(times)
 
 
 def realistic(tables, count, rng):
