@@ -197,7 +197,7 @@ class Daemon:
             for ingest in self.ingests.values():
                 ingest.watcher.use(watches)
         for event in events.events_after(self.db, self._told):
-            log.info("%s", events.describe(event))
+            log.info("%s", event["text"])
             self._told = event["id"]
         if self.reading.once and last_call and not busy:
             self.stop()

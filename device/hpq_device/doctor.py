@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib.metadata
 import shutil
-import socket
 import tempfile
 import threading
 import time
@@ -15,6 +14,7 @@ import av
 import numpy as np
 
 from hpq_device.generations import engines, health
+from hpq_device.listening import listen, url_of
 from hpq_device.rounds.child import reach_cluster, run_in_child
 from hpq_device.state import generations
 from hpq_device.state.folder import State
@@ -81,16 +81,12 @@ class Doctor:
         return f"{state.path} can be written, with {free / 1e9:.1f} GB free"
 
     def port(self) -> str:
-        host, port = self.settings.daemon.host, self.settings.daemon.port
         if (status := read_status(State(self.folder)))["running"]:
             if status["problem"]:
                 raise UserError(status["problem"])
             return f"the daemon is serving {status['url']}"
-        try:
-            socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-        except OSError as error:
-            raise UserError(f"Cannot listen on {host} port {port} ({error.strerror}); set another port.") from error
-        return f"{host} port {port} is free"
+        with listen(self.settings.daemon) as listener:
+            return f"{url_of(listener)} is free"
 
     def decoder(self) -> str:
         with av.open(str(clip := self.scratch / "clip.mp4"), "w") as container:

@@ -2,20 +2,14 @@
 
 import contextlib
 import hmac
-import ipaddress
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from hpq_device.listening import is_loopback
 from hpq_server.page import page
 from hpq_server.wire import reply
-
-
-def is_loopback(host: str | None) -> bool:
-    with contextlib.suppress(ValueError):
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    return False
 
 
 class Access:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import functools
 import socket
 import threading
@@ -19,9 +18,8 @@ from starlette.routing import Route
 
 from hpq_device.daemon import Daemon
 from hpq_edge.errors import BusyError, NotFoundError, TooLargeError, UserError
-from hpq_edge.settings import DaemonSettings
 from hpq_server import openapi
-from hpq_server.access import Access, is_loopback
+from hpq_server.access import Access
 from hpq_server.endpoints import Service
 from hpq_server.page import page
 from hpq_server.routes import archive, inference, learning, watching
@@ -43,26 +41,6 @@ class _QuietServer(uvicorn.Server):
     async def main_loop(self) -> None:
         await self.on_tick(0)  # sets the headers of every reply
         await asyncio.to_thread(self.stopping.wait)
-
-
-def listen(settings: DaemonSettings) -> socket.socket:
-    """Done before anything slow, so that a busy port is reported at once."""
-    host, port = settings.host, settings.port
-    if not is_loopback(host) and not settings.token:
-        raise UserError(f"Listening on {host} would show your pictures to the network; set a token in --config first.")
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise UserError(
-                f"Port {port} is in use; stop the program that has it, or choose another --port."
-            ) from error
-        raise UserError(f"Cannot listen on {host} port {port} ({error.strerror}); check --host and --port.") from error
-
-
-def url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from hpq_device.daemon import Daemon
 from hpq_device.generations.models import Models
+from hpq_device.listening import listen, url_of
 from hpq_device.rounds.foreground import ensure_live_generation
 from hpq_device.state import samples, streams
 from hpq_device.state.database import fact
@@ -21,7 +22,7 @@ from hpq_edge.console import live_line
 from hpq_edge.errors import UserError
 from hpq_edge.options import Invocation
 from hpq_edge.system import keep_heaps_small
-from hpq_server.app import listen, serving, url_of
+from hpq_server.app import serving
 from hpq_server.mqtt import Publisher
 
 LOCK_PATIENCE_SECONDS = 1.5  # a command holds the lock for a moment

@@ -68,6 +68,7 @@ class Event(Struct):
     generation: int | None
     reason: str | None
     watch: str | None
+    text: str
 
 
 class Events(Struct):

@@ -15,7 +15,7 @@ from hpq_device.archive import writer
 from hpq_device.archive.budget import evict
 from hpq_device.archive.deletion import Selection, delete
 from hpq_device.archive.writer import ArchiveWriter
-from hpq_device.generations.models import Probe
+from hpq_device.generations.look import Probe
 from hpq_device.search import catalog, ranking, searcher, segment, signatures
 from hpq_device.search.filters import Filters
 from hpq_device.search.searcher import Searcher

@@ -27,14 +27,14 @@ class Novelty:
         self._usual: deque[tuple[int, float]] = deque(maxlen=USUAL_FRAMES)
         self._recent: deque[tuple[Sighting, float]] = deque()  # not yet among the looks, or a visitor would hide itself
         for features in known:
-            self._remember(features, 1 - (self._looks @ features).max())
+            self._remember(features)
         self._ready_at = first_frame + WARM_UP_FRAMES // (3 if len(known) >= 16 else 1)
 
     def novel(self, sightings: list[Sighting]) -> Iterator[Sighting]:
         """The first frame of each novel moment."""
         if not (judged := [sighting for sighting in sightings if sighting.moved or self._recent_is_new()]):
             return
-        novelties = 1 - (features_of(judged) @ self._looks[: max(1, self._count)].T).max(1)
+        novelties = self._novelties(features_of(judged))
         for sighting, novelty in zip(judged, novelties.tolist(), strict=True):
             self._recent.append((sighting, novelty))
             if len(self._recent) < (1 if sighting.frame.still else LASTING_FRAMES):
@@ -47,7 +47,10 @@ class Novelty:
             if first.number >= max(self._ready_at - WARM_UP_FRAMES // 3, self._quiet_until):
                 self._usual.append((first.number, lasting))
             if own > DISTINCT:
-                self._remember(first.features, 1 - (self._looks[: max(1, self._count)] @ first.features).max())
+                self._remember(first.features)
+
+    def _novelties(self, features: np.ndarray) -> np.ndarray:
+        return 1 - (features @ self._looks[: max(1, self._count)].T).max(1)
 
     def _highest_lately(self, now: int) -> float:
         """The last few frames are left out, since something that comes in slowly would raise the bar for itself."""
@@ -57,7 +60,7 @@ class Novelty:
         """Something that arrives and then stays still must count as lasting."""
         return any(novelty > MIN_NOVELTY for _, novelty in self._recent)
 
-    def _remember(self, features: np.ndarray, novelty: float) -> None:
-        if novelty > DISTINCT:
+    def _remember(self, features: np.ndarray) -> None:
+        if self._novelties(features[None])[0] > DISTINCT:
             self._looks[self._count % REMEMBERED] = features
             self._count += 1

@@ -29,12 +29,10 @@ class Watches:
         ]
         self.reaches = np.array([_reach(features) for features in own])
         self._starts = np.cumsum([0, *map(len, own)])[:-1]
-        self._features = np.vstack(own) if own else None
+        self._features = np.vstack(own) if own else np.empty(0)
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """[frames, watches], in reaches."""
-        if self._features is None:
-            return np.empty((len(features), 0))
         return (1 - np.maximum.reduceat(features @ self._features.T, self._starts, axis=1)) / self.reaches
 
 

@@ -1,6 +1,6 @@
 import click
 
-from hpq_device.state.events import describe, events_after
+from hpq_device.state.events import events_after
 from hpq_device.state.folder import State
 from hpq_edge.options import Invocation, local_time, shared_options
 
@@ -14,4 +14,4 @@ def events(call: Invocation, after: int) -> None:
     if not found:
         click.echo("No events yet.", err=True)
     for event in found:
-        call.emit(event, f"{event['id']:>5}  {local_time(event['time'])}  {describe(event)}")
+        call.emit(event, f"{event['id']:>5}  {local_time(event['time'])}  {event['text']}")

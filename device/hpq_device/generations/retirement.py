@@ -13,7 +13,8 @@ import numpy as np
 
 from hpq_device.archive.blocks import MAX_RUNS
 from hpq_device.generations.bridge import Bridge
-from hpq_device.generations.models import Look, Models
+from hpq_device.generations.look import Look
+from hpq_device.generations.models import Models
 from hpq_device.state import generations
 from hpq_device.state.database import Connection, fact
 from hpq_device.state.folder import State

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hpq_device.archive.blocks import MAX_RUNS
-from hpq_device.generations.models import Probe
+from hpq_device.generations.look import Probe
 from hpq_device.search import calibration
 from hpq_device.search.segment import Allowed, Segment
 from hpq_device.state.database import Connection

@@ -8,7 +8,8 @@ import numpy as np
 
 from hpq_device.archive import blocks
 from hpq_device.archive.reader import ArchiveReader
-from hpq_device.generations.models import Models, Probe
+from hpq_device.generations.look import Probe, probes_of
+from hpq_device.generations.models import Models
 from hpq_device.search.catalog import Catalog
 from hpq_device.search.filters import Filters, Sieve
 from hpq_device.search.ranking import Ranking
@@ -33,14 +34,14 @@ class Searcher(ArchiveReader):
         return self.models.largest_size(self._generations()) or self.models.manifest(self.models.number(None)).size[0]
 
     def by_image(self, pixels: np.ndarray, k: int, filters: Filters) -> list[Hit]:
-        return self.by_probes(self.models.probes(pixels, self._generations()), k, filters)
+        return self.by_probes(probes_of(self.models, pixels, self._generations()), k, filters)
 
     def by_id(self, run_id: int, k: int, filters: Filters) -> list[Hit]:
         """Its own generation is asked with the stored code, and the others with the thumbnail if that is still kept."""
         place = self.find(run_id)
         own, thumbnail = self.models.manifest(place.block["generation"]), self.thumbnail(place)
         others = self._generations() - {own.generation}
-        probes = self.models.probes(read_image(thumbnail, own.size[0]).pixels, others) if thumbnail else {}
+        probes = probes_of(self.models, read_image(thumbnail, own.size[0]).pixels, others) if thumbnail else {}
         code = blocks.codes_of(place.block, own)[place.run].tolist()
         signature = np.frombuffer(place.block["signatures"], sketches.SIGNATURE)[place.moment, None]
         table = codes.table_of_code(code, **self.models.codebooks(own.generation))

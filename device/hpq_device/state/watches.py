@@ -15,7 +15,7 @@ def check(name: str, examples: int) -> None:
 
 
 def put(db: Connection, name: str, images: list[bytes]) -> None:
-    if name not in (known := examples(db)) and len(known) >= MAX_WATCHES:
+    if db.execute("SELECT count(DISTINCT name) FROM watches WHERE name != ?", (name,)).fetchone()[0] >= MAX_WATCHES:
         raise TooLargeError(f"There are {MAX_WATCHES} watches already; remove one first.")
     db.execute("DELETE FROM watches WHERE name = ?", (name,))
     db.executemany("INSERT INTO watches VALUES (?, ?, ?)", [(name, *example) for example in enumerate(images)])

@@ -1,16 +1,3 @@
-const SENTENCES = {
-  shift: (e) => `${e.stream} shifted to the new scene ${e.scene}`,
-  return: (e) => `${e.stream} returned to scene ${e.scene}`,
-  novel: (e) => `${e.stream} showed something new at frame ${number(e.frame)}`,
-  watch_started: (e) => `${e.stream} started to look like \u201c${e.watch}\u201d`,
-  watch_stopped: (e) => `${e.stream} stopped looking like \u201c${e.watch}\u201d`,
-  round_accepted: (e) => `The gate accepted generation ${e.generation}: ${e.reason}`,
-  round_rejected: (e) => `The gate refused a round: ${e.reason}`,
-  round_failed: (e) => `A round failed. ${e.reason}`,
-  round_delayed: (e) => `A round has to wait. ${e.reason}`,
-  generation_live: (e) => `Generation ${e.generation} is live`,
-  generation_damaged: (e) => `Generation ${e.generation} is damaged, and was set aside`,
-};
 const TROUBLE = /rejected|failed|damaged|delayed/;
 
 function band(parts, first, end, node) {
@@ -38,7 +25,7 @@ function showTimelines(timelines) {
 
 function showEvents(events) {
   const line = (event) => make("li", {}, make("time", {}, when(event.time)),
-    make("span", { className: TROUBLE.test(event.type) ? "bad" : "" }, SENTENCES[event.type]?.(event) ?? event.type));
+    make("span", { className: TROUBLE.test(event.type) ? "bad" : "" }, event.text));
   draw("events", events, () => (events.length ? events.map(line).reverse() : [make("li", { className: "quiet" }, "No shift or round yet.")]));
 }
 
@@ -46,7 +33,7 @@ function showRounds(generations, events) {
   const refusals = events.filter((event) => /round_(rejected|failed)/.test(event.type));
   const choose = (text, path, method) => make("button", { onclick: action(() => request(path, { method })) }, text);
   const live = generations.find((row) => row.live)?.generation;
-  const line = (row) => row.type ? make("li", {}, make("span", { className: "bad" }, SENTENCES[row.type](row))) : make("li", {},
+  const line = (row) => row.type ? make("li", {}, make("span", { className: "bad" }, row.text)) : make("li", {},
     make("span", {}, make("b", {}, `Generation ${row.generation} `), make("small", {}, `${row.precision ?? ""}, ${when(row.time)}`),
       make("br"), row.origin === "round" ? `Accepted: ${row.reason}` : row.reason),
     row.live && make("span", { className: "badge good" }, row.pinned ? "pinned" : "live"),

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Meta
 
 from hpq_device import changes, overview
-from hpq_device.generations.models import Look
+from hpq_device.generations.look import Look
 from hpq_device.state import generations
 from hpq_device.state.database import fact
 from hpq_edge.bundle import Manifest
