@@ -1,6 +1,5 @@
 """Reads a still network camera a few frames at a time, since waking for each costs as much as decoding it."""
 
-import math
 import time
 from collections.abc import Iterator
 
@@ -14,7 +13,7 @@ SOCKET_BYTES = 128_000  # what is sure to fit there during a nap
 class Bursts:
     def __init__(self) -> None:
         self.may_nap = False
-        self._caught_up = True
+        self._arrived: float | None = None  # when the newest packet came, unless it lay waiting
         self._last: tuple[float, float] | None = None  # a frame's capture time, and its stamp in the stream
 
     def paced(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
@@ -22,20 +21,20 @@ class Bursts:
         received, most_received = 0, 0.0  # in a nap's length of time
         for packet in packets:
             now, received = time.monotonic(), received + packet.size
-            self._caught_up, most_received = now - asked > WAITED_SECONDS, max(most_received, received)
+            self._arrived = time.time() if now - asked > WAITED_SECONDS else None
+            most_received = max(most_received, received)
             if now - began > NAP_SECONDS:
                 began, received, most_received = now, 0, 0.995 * most_received
-            yield packet
-            if self.may_nap and self._caught_up and most_received < SOCKET_BYTES:
+            if self.may_nap and self._arrived and most_received < SOCKET_BYTES:
                 time.sleep(NAP_SECONDS)
+            yield packet
             asked = time.monotonic()
 
     def capture_time(self, stamp: float | None) -> float:
         """Of the frame just decoded. One that lay waiting is placed by the stream's own clock."""
-        taken = now = time.time()
+        taken = self._arrived or time.time()
         if stamp is not None:
-            last_taken, last_stamp = self._last or (math.inf, stamp)
-            if not self._caught_up:
-                taken = min(now, max(now - 2 * NAP_SECONDS, last_taken + max(0, stamp - last_stamp)))
+            if self._last and not self._arrived:
+                taken = min(taken, max(taken - 2 * NAP_SECONDS, self._last[0] + max(0, stamp - self._last[1])))
             self._last = taken, stamp
         return taken
