@@ -37,7 +37,7 @@ def quantize(backbone: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto |
     convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
     if len(convolutions) < 2:
         return None
-    _correct(model, convolutions, images)
+    steps = _correct(model, convolutions, images)
     # The stem has a treatment of its own.
     nodes = list(model.graph.node)
     stem = [node.name for node in nodes[: nodes.index(convolutions[0]) + 1]]
@@ -57,6 +57,7 @@ def quantize(backbone: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto |
                 per_channel=True,
                 activation_type=QuantType.QUInt8,
                 weight_type=QuantType.QInt8,
+                extra_options={"TensorQuantOverrides": {name: _by_channel(step) for name, step in steps.items()}},
                 calibration_providers=["CPUExecutionProvider"],
             )
         finally:
@@ -66,7 +67,8 @@ def quantize(backbone: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto |
     return quantized
 
 
-def _correct(model: onnx.ModelProto, convolutions: list[onnx.NodeProto], images: np.ndarray) -> None:
+def _correct(model: onnx.ModelProto, convolutions: list[onnx.NodeProto], images: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns the step of each weight's channels."""
     uses = Counter(name for node in model.graph.node for name in node.input)
     own = {tensor.name: tensor for tensor in model.graph.initializer if uses[tensor.name] == 1}
     editable = [node for node in convolutions if len(node.input) == 3 and own.keys() >= set(node.input[1:])]
@@ -89,11 +91,37 @@ def _correct(model: onnx.ModelProto, convolutions: list[onnx.NodeProto], images:
     for node in editable:
         if node is not convolutions[0]:
             weight = values[node.input[1]]
-            step = np.abs(weight).max((1, 2, 3), keepdims=True).clip(1e-12) / 127
+            step = _steps(weight)[:, None, None, None]
             rounding = np.round(weight / step) * step - weight
             values[node.input[2]] -= (rounding * _along_inputs(means[node.input[0]], weight)).sum((1, 2, 3))
     for name, value in values.items():
         own[name].CopyFrom(numpy_helper.from_array(value, name))
+    weights = {node.input[1] for node in convolutions[1:]}
+    tensors = [tensor for tensor in model.graph.initializer if tensor.name in weights]
+    return {tensor.name: _steps(numpy_helper.to_array(tensor)) for tensor in tensors}
+
+
+def _steps(weight: np.ndarray) -> np.ndarray:
+    return np.maximum(np.abs(weight).max((1, 2, 3)), _largest_pairs(weight)).clip(1e-12) / 127
+
+
+def _largest_pairs(weight: np.ndarray) -> np.ndarray:
+    """Without VNNI, x86 adds the products of two neighbouring weights in 16 bits, except in a depthwise convolution."""
+    rows = weight.transpose(0, 2, 3, 1).reshape(len(weight), -1).astype(np.float32)
+    pairs = np.add.reduceat(rows, range(0, rows.shape[1], 2), axis=1)
+    return np.abs(pairs).max(1) * (weight.shape[1] > 1)
+
+
+def can_overflow(model: onnx.ModelProto) -> bool:
+    """Such a graph gives other features on some CPUs than on others."""
+    weights = [
+        tensor for tensor in model.graph.initializer if tensor.data_type == tensor.INT8 and len(tensor.dims) == 4
+    ]
+    return any(_largest_pairs(numpy_helper.to_array(weight)).max() > 128 for weight in weights)
+
+
+def _by_channel(steps: np.ndarray) -> list[dict]:
+    return [{"axis": 0, "scale": np.array(step, np.float32), "zero_point": np.array(0, np.int8)} for step in steps]
 
 
 def _along_inputs(per_channel: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -86,10 +86,10 @@ def ship(
     return exact
 
 
-def _earlier_graph(folder: Path) -> BackboneGraph:
+def _earlier_graph(folder: Path) -> BackboneGraph | None:
     manifest = bundle.read_manifest(folder)
     graph = graphs.backbone_of(onnx.load_from_string(bundle.read_encoder_graph(folder)))
-    return BackboneGraph(graph, manifest.precision, manifest.backbone_sha256)
+    return None if int8.can_overflow(graph) else BackboneGraph(graph, manifest.precision, manifest.backbone_sha256)
 
 
 def _similarities(features: np.ndarray) -> np.ndarray:

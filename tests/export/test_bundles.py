@@ -1,5 +1,8 @@
 import json
+import platform
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +15,7 @@ from hpq_edge import bundle, runtime
 from hpq_edge.encoder import Encoder
 from hpq_edge.errors import UserError
 from hpq_edge.learn.model import Model
-from hpq_edge.retrieval import directions
+from hpq_edge.retrieval import directions, unit
 from hpq_export import graphs, int8
 from hpq_export.parity import check_parity
 from hpq_export.shipping import BackboneGraph, ship
@@ -76,6 +79,28 @@ def test_an_int8_stem_of_any_shape_gives_the_float_ones_features(taps, stride, s
     errors = np.abs(got - wanted).reshape(-1, size // stride, size // stride) / np.abs(wanted).max()
     assert errors[:, 2:-2, 2:-2].max() < 0.04
     assert errors.max() < 0.1  # the padding is grey, not the mean colour
+
+
+@pytest.mark.skipif(not shutil.which("valgrind") or platform.machine() != "x86_64", reason="needs valgrind on x86-64")
+def test_int8_gives_the_same_features_on_a_cpu_without_vnni(model, tmp_path):
+    """Valgrind's own CPU ends at AVX2."""
+    shipped, images = ship(model, IMAGES, "int8", None), np.concatenate([IMAGES[::16], IMAGES[:1] | 0xF0])
+    onnx.save(shipped.graph, tmp_path / "int8.onnx")
+    np.save(tmp_path / "images.npy", images)
+    script = (
+        "import numpy as n, onnxruntime as o; s = o.InferenceSession('int8.onnx', providers=['CPUExecutionProvider'])"
+    )
+    script += "; n.save('features.npy', s.run(None, {'image': n.load('images.npy')})[0])"
+    subprocess.run(["valgrind", "-q", "--tool=none", sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert (unit(np.load(tmp_path / "features.npy")) * unit(shipped.features(images))).sum(1).min() > 0.999
+
+
+def test_an_int8_graph_is_kept_for_the_next_round_unless_it_can_overflow(model, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(int8, "_largest_pairs", lambda weight: 0)
+        (risky := ship(model, IMAGES, "int8", None)).write_generation(model, IMAGES[:4], tmp_path / "risky")
+    (safe := ship(model, IMAGES, "int8", tmp_path / "risky")).write_generation(model, IMAGES[:4], tmp_path / "safe")
+    assert risky.sha256 != safe.sha256 == ship(model, IMAGES, "int8", tmp_path / "safe").sha256
 
 
 def test_a_damaged_file_is_named(small_first, tmp_path):
