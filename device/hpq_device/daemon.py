@@ -117,7 +117,7 @@ class Daemon:
         """Takes frames until it is time to commit. A still picture is in no hurry, and each commit wears a card."""
         began, ended, repeats = time.monotonic(), list[str](), set[bool]()
         while not (ended or self._stopping):
-            unhurried = repeats == {True} and not (self.rounds.progress or changes.waiting(self.state))
+            unhurried = repeats == {True} and not self._awaited()
             if (age := time.monotonic() - began) >= (STILL_COMMIT_SECONDS if unhurried else COMMIT_SECONDS):
                 break
             self.reading.wake.wait(COMMIT_SECONDS - age % COMMIT_SECONDS)
@@ -128,6 +128,10 @@ class Daemon:
             self._close_stream(name)
         self._commit()
         self._housekeep()
+
+    def _awaited(self) -> bool:
+        """Whether a round, a command or an event needs the end of this turn."""
+        return bool(self.rounds.progress or changes.waiting(self.state) or events.last_event_id(self.db) > self._told)
 
     def _take_frames(self) -> list[Frame]:
         taken = []
