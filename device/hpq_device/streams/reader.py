@@ -18,7 +18,8 @@ from hpq_edge.errors import UserError
 from hpq_edge.images import IMAGE_SUFFIXES
 
 QUEUE_FRAMES = 64
-FILE_BATCH = 32  # a file's frames are handed over in batches, which costs less than waking the loop for each
+# Frames are handed over in batches: one alone finds the caches cold, and none is seen before its commit anyway.
+BATCH_FRAMES, BATCH_SECONDS = 32, 0.2
 MAX_RETRY_SECONDS = 2.0
 STALL_SECONDS = 3.0
 DOWN = ("waiting", "stalled", "failed")
@@ -58,7 +59,7 @@ class StreamReader(threading.Thread):
         self._dropped = 0
         self._room = threading.Condition()
         self._stopping = threading.Event()
-        self._due = 0.0
+        self._due = self._woke = 0.0
         self._reached: dict[bytes, int] = {}  # in the last few videos, whose frames may not be stored yet
 
     def take(self) -> tuple[list[Frame], int]:
@@ -142,7 +143,7 @@ class StreamReader(threading.Thread):
         watch = FolderWatch(Path(self.source.location), patient=not self.reading.once)
         while True:
             for images, files in itertools.groupby(watch.new_files(), lambda file: _named_as_image(file[0])):
-                while batch := list(itertools.islice(files, FILE_BATCH if images else 1)):
+                while batch := list(itertools.islice(files, BATCH_FRAMES if images else 1)):
                     for path, mark in self._read_images(batch) if images else batch:
                         try:
                             self._read_file(path, mark)
@@ -216,7 +217,9 @@ class StreamReader(threading.Thread):
                 if self._stopping.is_set():
                     raise _StoppedError
                 self._frames.append(frame)
-                if ((self.live or pace) and not frame.repeat) or len(self._frames) >= FILE_BATCH:
+                moving = (self.live or pace) and not frame.repeat
+                if len(self._frames) >= BATCH_FRAMES or (moving and time.monotonic() - self._woke > BATCH_SECONDS):
+                    self._woke = time.monotonic()
                     self.reading.wake.set()
             self._condition = "reading"
 
