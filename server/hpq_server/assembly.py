@@ -4,6 +4,7 @@ import contextlib
 import logging
 import signal
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -65,14 +66,15 @@ def run_daemon(call: Invocation, once: bool) -> None:
 
 
 def _status_line(daemon: Daemon, show: Callable[[str], None]) -> Callable[[], None]:
-    before = (time.monotonic(), fact(daemon.state.db, "frames", 0))
+    # A still camera's frames come in bursts, so the rate is taken over several updates.
+    counts = deque([(time.monotonic(), fact(daemon.state.db, "frames", 0))], maxlen=8)
 
     def update() -> None:
-        nonlocal before
         now, frames = time.monotonic(), fact(daemon.state.db, "frames", 0)
-        if now - before[0] < 1:
+        if now - counts[-1][0] < 1:
             return
-        rate, before = (frames - before[1]) / (now - before[0]), (now, frames)
+        rate = (frames - counts[0][1]) / (now - counts[0][0])
+        counts.append((now, frames))
         stage, dropped = daemon.rounds.progress, fact(daemon.state.db, "dropped")
         parts = [
             f"{frames:,} frames, {rate:.0f}/s" + (f", {dropped:,} dropped" if dropped else ""),

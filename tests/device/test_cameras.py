@@ -10,6 +10,7 @@ import socket
 import subprocess
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -170,6 +171,25 @@ def test_mjpeg_over_http_with_a_password_and_a_change_of_size(state):
             wait_for(lambda: frames(server) > 40)
             assert server.get("/v1/status").json()["streams"][0]["source"] == f"{url}/video"
         assert "Trying again" not in server.log.read_text()
+
+
+def test_a_still_cameras_frames_are_not_held_back_when_it_stalls():
+    resume, image = threading.Event(), to_jpeg(pictures(1)[0])
+
+    class Camera(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+            self.end_headers()
+            head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(image)
+            self.wfile.write((head + image + b"\r\n") * 40)
+            resume.wait(60)
+
+    with http_server(Camera) as url, contextlib.closing(Decoder()) as one:
+        with mock.patch.object(decoder, "CAMERA_SILENCE_SECONDS", 5):  # before FFmpeg gives up, which lets them go
+            got = list(itertools.islice(one.frames(Request(parse_source(url), 32, repeats=True)), 38))
+        resume.set()
+    assert [frame.repeat for frame in got] == [False] + [True] * 37
 
 
 def test_a_video_file_over_http_is_read_whole_and_once(state, tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,26 +16,32 @@ from hpq_device.streams.frame import Frame
 from hpq_edge.errors import UserError
 from hpq_edge.system import end_with_parent
 
-HEARTBEAT_SECONDS = 0.4
+HEARTBEAT_SECONDS = 0.5
+PROMPT_REPEATS = 3  # after a movement; a watch waits for them
 BUFFER_BYTES = 1 << 19  # a file's frames go in batches, which wakes the parent less often
 
 
 class _Channel:
+    """What is sent goes out within a moment, even while this process waits for a camera that has stalled."""
+
     def __init__(self, pipe: IO[bytes]) -> None:
-        self.pipe, self._flushed = pipe, time.monotonic()
+        self.pipe, self._beat = pipe, time.monotonic()
+        threading.Thread(target=self._keep_flushing, daemon=True).start()
 
     def send(self, kind: Kind, payload: bytes = b"", position: int = 0, taken: float = 0) -> None:
         self.pipe.write(HEADER.pack(kind, position, taken, len(payload)))
         self.pipe.write(payload)
 
-    def flush(self) -> None:
-        self.pipe.flush()
-        self._flushed = time.monotonic()
-
     def keep_alive(self) -> None:
-        if time.monotonic() - self._flushed > HEARTBEAT_SECONDS:
+        if time.monotonic() - self._beat > HEARTBEAT_SECONDS:
+            self._beat = time.monotonic()
             self.send(Kind.HEARTBEAT)
-            self.flush()
+
+    def _keep_flushing(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            while True:
+                time.sleep(HEARTBEAT_SECONDS)
+                self.pipe.flush()
 
 
 class _Answer:
@@ -43,15 +50,14 @@ class _Answer:
         self.live, self._due = False, 0.0
 
     def run(self) -> None:
+        repeats = 0
         try:
             for frame in self._frames():
-                if frame.repeat:  # it goes with the next heartbeat
-                    self.channel.send(Kind.REPEAT, b"", frame.position, frame.time)
-                    continue
-                kind = Kind.STILL if frame.still else Kind.FRAME
-                self.channel.send(kind, frame.pixels.tobytes(), frame.position, frame.time)
-                if self.live:
-                    self.channel.flush()
+                repeats = repeats + 1 if frame.repeat else 0
+                kind = Kind.REPEAT if frame.repeat else Kind.STILL if frame.still else Kind.FRAME
+                self.channel.send(kind, b"" if frame.repeat else frame.pixels.tobytes(), frame.position, frame.time)
+                if self.live and repeats <= PROMPT_REPEATS:
+                    self.channel.pipe.flush()
             self.channel.send(Kind.END)
         except UserError as error:
             self.channel.send(Kind.ERROR, str(error).encode(errors="replace"))
@@ -87,7 +93,7 @@ def main() -> None:
         while True:
             for request in pickle.load(sys.stdin.buffer):
                 _Answer(request, channel).run()
-            channel.flush()
+            channel.pipe.flush()
 
 
 if __name__ == "__main__":
