@@ -20,7 +20,7 @@ LIVE_SECONDS = 20
 
 def files(bench):
     inputs = {}
-    for name, clip, size, frames in (("480p", "room", (854, 480), 3000), ("1080p", "terrace", (1920, 1080), 1000)):
+    for name, clip, size, frames in (("480p", "room", (854, 480), 9000), ("1080p", "terrace", (1920, 1080), 1000)):
         short, long = bench.video(clip, size, 100), bench.work / f"long{size[1]}.mp4"
         inputs[name] = short, long, repeated(short, long, frames) - 100
     inputs["a folder of 480p JPEGs"] = bench.photos(100), bench.photos(3100), 3000
