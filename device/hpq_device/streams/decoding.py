@@ -38,9 +38,9 @@ class _Channel:
             self.send(Kind.HEARTBEAT)
 
     def _keep_flushing(self) -> None:
+        never = threading.Event()  # time.sleep fails under libfaketime, with which clock jumps are tested
         with contextlib.suppress(BrokenPipeError):
-            while True:
-                time.sleep(HEARTBEAT_SECONDS)
+            while not never.wait(HEARTBEAT_SECONDS):
                 self.pipe.flush()
 
 
