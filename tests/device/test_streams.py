@@ -70,7 +70,9 @@ def test_a_live_stream_drops_its_oldest_frames(monkeypatch):
 def taken_whole(reader):
     frames = []
     while not reader.drained:
-        frames += wait_for(lambda: reader.reading.wake.is_set() and reader.take())[0]
+        taken, dropped = wait_for(lambda: reader.reading.wake.is_set() and reader.take())
+        frames += taken
+        assert not dropped
     return frames
 
 
