@@ -7,7 +7,7 @@ from pathlib import Path
 
 from natsort import natsort_keygen, ns
 
-from hpq_edge.images import IMAGE_SUFFIXES
+from hpq_edge.images import named_as_image
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mts", ".mpg", ".mpeg", ".h264"})
 _natural = natsort_keygen(key=lambda entry: entry.name, alg=ns.IGNORECASE | ns.PATH)
@@ -28,7 +28,7 @@ def media_files(folder: Path, above: frozenset[str] = frozenset()) -> Iterator[P
         path = folder / entry.name
         if entry.is_dir():
             yield from media_files(path, above | {real})
-        elif entry.is_file() and (path.suffix.lower() in IMAGE_SUFFIXES or path.suffix.lower() in VIDEO_SUFFIXES):
+        elif entry.is_file() and (named_as_image(path) or path.suffix.lower() in VIDEO_SUFFIXES):
             yield path
 
 

@@ -37,6 +37,10 @@ class Picture(NamedTuple):
     time: float | None  # of capture, where EXIF gives it
 
 
+def named_as_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
 def read_image(source: Path | bytes, size: int, name: str = "A stored image", region: Region | None = None) -> Picture:
     name = str(source) if isinstance(source, Path) else name
     try:

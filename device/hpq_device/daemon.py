@@ -117,8 +117,8 @@ class Daemon:
         """Takes frames until it is time to commit. A still picture is in no hurry, and each commit wears a card."""
         began, ended, repeats = time.monotonic(), list[str](), set[bool]()
         while not (ended or self._stopping):
-            unhurried = repeats == {True} and not self._awaited()
-            if (age := time.monotonic() - began) >= (STILL_COMMIT_SECONDS if unhurried else COMMIT_SECONDS):
+            age = time.monotonic() - began
+            if age >= STILL_COMMIT_SECONDS or (age >= COMMIT_SECONDS and (repeats != {True} or self._awaited())):
                 break
             self.reading.wake.wait(COMMIT_SECONDS - age % COMMIT_SECONDS)
             self.reading.wake.clear()

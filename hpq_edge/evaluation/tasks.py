@@ -9,7 +9,7 @@ import numpy as np
 
 from hpq_edge.errors import UserError
 from hpq_edge.folders import media_files
-from hpq_edge.images import IMAGE_SUFFIXES, read_image
+from hpq_edge.images import named_as_image, read_image
 from hpq_edge.job import MIN_SAMPLES, Progress
 
 Split = Literal["class", "data", "domain"]
@@ -54,7 +54,7 @@ def read_dataset(folder: Path, size: int, progress: Progress) -> Dataset:
     for path in media_files(folder):
         names = path.relative_to(folder).parts[:-1]
         depth = next((depth for depth, name in enumerate(names[:-1][:2]) if name.lower() in found), None)
-        if depth is not None and path.suffix.lower() in IMAGE_SUFFIXES:
+        if depth is not None and named_as_image(path):
             found[names[depth].lower()].append(_Entry(path, names[depth + 1], names[0] if depth else ""))
     if not all(found.values()):
         raise UserError(f"{folder} needs images in both train/CLASS/ and test/CLASS/, directly or under each domain.")

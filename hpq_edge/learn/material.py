@@ -27,11 +27,13 @@ class Material:
         self.replayed = sum(sample.replay for sample in samples)
         self.fewest = self.replayed + MIN_POOL_UNDER_BUDGET  # that any pass must reach
         self.taught: Tensor | None = None  # the teacher's features
-        digests = b"".join(hashlib.blake2b(sample.image, digest_size=8).digest() for sample in self.samples)
-        self.keys = self.tensor(np.frombuffer(digests, np.int64).copy())
         self.images = np.empty((len(samples), size, size, 3), np.uint8)
         for part in budget.chunks("reading samples", len(samples), 64, READING_SHARE, self.fewest):
             self.images[part] = [read_image(sample.image, size).pixels for sample in self.samples[part]]
+        digests = b"".join(
+            hashlib.blake2b(sample.image, digest_size=8).digest() for sample in self.samples[: part.stop]
+        )
+        self.keys = self.tensor(np.frombuffer(digests, np.int64).copy())
         self.keep(part.stop)
 
     def keep(self, count: int) -> None:

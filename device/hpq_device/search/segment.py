@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hpq_device.archive.blocks import START
-from hpq_device.search.signatures import Signatures
+from hpq_device.search.signatures import Signatures, locate
 from hpq_device.state.database import Connection
 
 _WHOLE_NUMBERS = ("first_id", "last_id", "first_frame", "last_frame")
@@ -33,7 +33,6 @@ class Segment:
         runs = np.array([len(row[0]) // width for row in rows], np.int32)
         moments = np.array([len(row[1]) // START.itemsize for row in rows], np.int32)
         self.signatures = Signatures(self.headers["first_id"], moments)
-        self.first_moments = self.signatures.firsts
         begins = np.zeros(runs.sum(), bool)
         begins[np.frombuffer(b"".join(row[1] for row in rows), START) + np.repeat(runs.cumsum() - runs, moments)] = True
         self._moments = begins.cumsum(dtype=np.int32) - 1
@@ -92,8 +91,7 @@ class Segment:
 
     def locate(self, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each moment's block, as a place among the headers, and its number within that block."""
-        places = self.first_moments.searchsorted(moments, "right") - 1
-        return places, moments - self.first_moments[places]
+        return locate(self.signatures.firsts, moments)
 
     def _best(
         self, scores: np.ndarray, entries: np.ndarray | None, count: int, bound: float, allowed: Allowed | None

@@ -10,6 +10,12 @@ from hpq_edge.sketches import SIGNATURE
 BLOCKS_AT_ONCE = 64  # they stay in the CPU's cache
 
 
+def locate(firsts: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each moment's block, as a place among the blocks' `firsts`, and its number within that block."""
+    places = firsts.searchsorted(moments, "right") - 1
+    return places, moments - firsts[places]
+
+
 class Signatures:
     def __init__(self, first_ids: np.ndarray, counts: np.ndarray) -> None:
         """Takes each block's id and its number of moments."""
@@ -19,10 +25,11 @@ class Signatures:
 
     def hold(self, db: Connection) -> None:
         if self._held is None:
-            self._held = np.empty(self.counts.sum(), SIGNATURE)
+            held = np.empty(self.counts.sum(), SIGNATURE)
             for start in range(0, len(self.counts), BLOCKS_AT_ONCE):
                 part = self._read(db, slice(start, start + BLOCKS_AT_ONCE))
-                self._held[self.firsts[start] :][: len(part)] = part
+                held[self.firsts[start] :][: len(part)] = part
+            self._held = held
 
     def release(self) -> None:
         self._held = None
@@ -31,9 +38,9 @@ class Signatures:
         if self._held is not None:
             return self._held.take(moments)
         order, found = moments.argsort(kind="stable"), np.empty(len(moments), SIGNATURE)
-        places = self.firsts.searchsorted(moments[order], "right") - 1
+        places, within = locate(self.firsts, moments[order])
         wanted, starts, ranks = np.unique(places, return_index=True, return_inverse=True)
-        within, starts = moments[order] - self.firsts[places], np.append(starts, len(order))
+        starts = np.append(starts, len(order))
         for start in range(0, len(wanted), BLOCKS_AT_ONCE):
             some = wanted[start : start + BLOCKS_AT_ONCE]
             own, counts = slice(starts[start], starts[start + len(some)]), self.counts[some]

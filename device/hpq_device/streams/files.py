@@ -12,7 +12,7 @@ from hpq_device.streams.frame import Frame, Wanted, every_frame
 from hpq_device.streams.sources import Source
 from hpq_edge.errors import UserError
 from hpq_edge.folders import media_files, printable
-from hpq_edge.images import IMAGE_SUFFIXES, NotAnImageError, read_image
+from hpq_edge.images import NotAnImageError, named_as_image, read_image
 from hpq_edge.regions import Region
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def file_frames(
     try:
         video = Video(Source("file", str(path), shown, path.stem, region=region))
     except UserError:
-        if path.suffix.lower() in IMAGE_SUFFIXES:
+        if named_as_image(path):
             raise not_an_image from None
         raise
     with video:

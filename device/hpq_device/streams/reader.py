@@ -15,7 +15,7 @@ from hpq_device.streams.frame import Frame
 from hpq_device.streams.sources import Source, steadied
 from hpq_device.streams.watching import FolderWatch, beginning_of, fingerprint, mark_of
 from hpq_edge.errors import UserError
-from hpq_edge.images import IMAGE_SUFFIXES
+from hpq_edge.images import named_as_image
 
 QUEUE_FRAMES = 64
 # Frames are handed over in batches: one alone finds the caches cold, and none is seen before its commit anyway.
@@ -40,10 +40,6 @@ class Reading:
 
 class _StoppedError(Exception):
     pass
-
-
-def _named_as_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 class StreamReader(threading.Thread):
@@ -113,7 +109,7 @@ class StreamReader(threading.Thread):
         self._read_file(path, mark)
 
     def _read_file(self, path: Path, mark: bytes) -> None:
-        (skip, finished), image = self.stored(mark), _named_as_image(path)
+        (skip, finished), image = self.stored(mark), named_as_image(path)
         if finished or (skip and image):
             return
         marks: tuple[bytes, ...] = (mark,)
@@ -142,7 +138,7 @@ class StreamReader(threading.Thread):
     def _watch_folder(self) -> None:
         watch = FolderWatch(Path(self.source.location), patient=not self.reading.once)
         while True:
-            for images, files in itertools.groupby(watch.new_files(), lambda file: _named_as_image(file[0])):
+            for images, files in itertools.groupby(watch.new_files(), lambda file: named_as_image(file[0])):
                 while batch := list(itertools.islice(files, BATCH_FRAMES if images else 1)):
                     for path, mark in self._read_images(batch) if images else batch:
                         try:
