@@ -126,6 +126,8 @@ class Daemon:
             ended = [name for name in self._open if self.readers[name].drained]
         for name in ended:
             self._close_stream(name)
+        for ingest in self.ingests.values():
+            ingest.notice_pause()
         self._commit()
         self._housekeep()
 

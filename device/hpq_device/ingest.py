@@ -1,5 +1,8 @@
 """One stream's way from frames to codes, the archive and its scenes."""
 
+import math
+import time
+
 import numpy as np
 
 from hpq_device.alerts.watcher import Watcher, Watches
@@ -16,6 +19,8 @@ from hpq_edge.looks import cells_of
 from hpq_edge.retrieval import unit
 from hpq_edge.settings import DaemonSettings
 
+PAUSE_SECONDS = 20.0
+
 
 class Ingest:
     def __init__(
@@ -27,6 +32,7 @@ class Ingest:
         self.watcher = Watcher(db, stream, watches)
         self.picture: np.ndarray | None = None  # the newest, for the web page
         self._motion, self._cells = MotionFilter(), np.empty(0)
+        self._pauses_at = math.inf
         self.use(encoder)
 
     def use(self, encoder: Encoder) -> None:
@@ -35,7 +41,14 @@ class Ingest:
         self.scenes.use(encoder)
         self._latest: tuple[bytes, np.ndarray] | None = None  # no old code is carried over
 
+    def notice_pause(self) -> None:
+        """The last images that were put into a folder must not wait for others, which may never come."""
+        if time.monotonic() > self._pauses_at:
+            self._pauses_at = math.inf
+            self.scenes.offer_unsettled()
+
     def add(self, frames: list[Frame]) -> None:
+        self._pauses_at = time.monotonic() + PAUSE_SECONDS
         cells, moved = [], []
         for frame in frames:
             # A repeat is looked at afresh if the frame that it repeats was dropped.

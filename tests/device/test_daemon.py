@@ -58,6 +58,12 @@ def test_a_watched_folder_a_second_daemon_and_a_kill(state, tmp_path):
     assert cli("daemon", "--once", "--stream", folder, "--state", state, "--port", 0)[0]["frames"] == 6
 
 
+def test_a_folders_last_images_reach_the_pool_while_it_is_watched(state, tmp_path):
+    folder = write_folder(tmp_path / "inbox", pictures(30, 1, size=128))
+    with running_daemon(state, "--stream", folder, "--no-train") as server:
+        wait_for(lambda: server.get("/v1/status").json()["pool"] >= 16, 60)
+
+
 def test_a_killed_trainer_costs_no_frame_and_none_outlives_the_daemon(state):
     arguments = ("--stream", "demo", "--set", "round_samples=16")
     with running_daemon(state, *arguments) as server:

@@ -42,6 +42,13 @@ def watcher(first_state):
     return Watcher(first_state / "generations/0")
 
 
+def test_a_pause_after_every_frame_hides_no_shift(watcher):
+    for image in np.concatenate([ROAD, TANK]):
+        changes = watcher.see([image])
+        watcher.tracker.offer_unsettled()
+    assert changes == [("shift", 100, 2)]
+
+
 def test_a_flash_exposure_steps_and_dark_noise_are_no_shift_and_noise_is_no_material(watcher):
     assert watcher.see(ROAD, ROAD[:3] * 5, ROAD[:60] * 0.5, ROAD[:60] * 1.5) == []
     before = watcher.pool()

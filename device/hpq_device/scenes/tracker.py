@@ -1,4 +1,4 @@
-"""Follows one stream from scene to scene. A frame reaches the pool only once its scene is settled."""
+"""Follows one stream from scene to scene. A frame reaches the pool once its scene is settled, or its stream pauses."""
 
 import itertools
 
@@ -48,6 +48,10 @@ class SceneTracker:
         self._take_arrivals()
         self._settle(len(self._window))
 
+    def offer_unsettled(self) -> None:
+        """As the present scene's. They stay in the window, or a slow stream's shifts could never be seen."""
+        self._offer(self._window + _shown(self._arrivals))
+
     def use(self, encoder: Encoder) -> None:
         """Another backbone's features would look like a shift, so everything remembered is encoded afresh."""
         changed = encoder.manifest.backbone_sha256 != self.encoder.manifest.backbone_sha256
@@ -59,18 +63,9 @@ class SceneTracker:
             self._window = [old._replace(features=new) for old, new in zip(self._window, fresh, strict=True)]
 
     def _take_arrivals(self) -> bool:
-        """Blank frames say nothing of any scene, and are nothing to learn from."""
-        arrivals, self._arrivals = self._arrivals, []
-        if not arrivals:
-            return False
-        cells = np.array([sighting.cells for sighting in arrivals])
-        # A photograph of water or of a field is flat too, but it is not also black or white.
-        meant = [
-            sighting.frame.still and PHOTO_LEVELS[0] < sighting.cells.mean() < PHOTO_LEVELS[1] for sighting in arrivals
-        ]
-        shown = ~looks.blank(cells) | meant
-        self._window += itertools.compress(arrivals, shown)
-        return bool(shown.any())
+        shown, self._arrivals = _shown(self._arrivals), []
+        self._window += shown
+        return bool(shown)
 
     def _check(self) -> None:
         scene, newest = self._scene(self.present, self._window[0]), self._window[-CHECK_EVERY::3]
@@ -119,8 +114,11 @@ class SceneTracker:
                 "INSERT INTO landmarks SELECT ?1, coalesce(max(slot) + 1, 0), ?2, ?3 FROM landmarks WHERE scene = ?1",
                 (scene.number, to_jpeg(landmark.frame.pixels), landmark.frame.time),
             )
-        if moved := [sighting for sighting in settled if sighting.moved]:
-            self.pool.offer(scene.number, [each.frame for each in moved], np.array([each.cells for each in moved]))
+        self._offer(settled)
+
+    def _offer(self, sightings: list[Sighting]) -> None:
+        if self.pool and self.present and (moved := [sighting for sighting in sightings if sighting.moved]):
+            self.pool.offer(self.present, [each.frame for each in moved], np.array([each.cells for each in moved]))
 
     def _novelty_of(self, scene: Scene, like: Sighting) -> Novelty:
         if self._novelty is None:
@@ -163,6 +161,15 @@ class SceneTracker:
 
     def _encode(self, images: list[np.ndarray]) -> np.ndarray:
         return unit(self.encoder.encode(images).features)
+
+
+def _shown(sightings: list[Sighting]) -> list[Sighting]:
+    """Blank frames say nothing of any scene, and are nothing to learn from."""
+    if not sightings:
+        return []
+    # A photograph of water or of a field is flat too, but it is not also black or white.
+    meant = [each.frame.still and PHOTO_LEVELS[0] < each.cells.mean() < PHOTO_LEVELS[1] for each in sightings]
+    return list(itertools.compress(sightings, ~looks.blank(np.array([each.cells for each in sightings])) | meant))
 
 
 def _is_shuffled(window: list[Sighting]) -> bool:
