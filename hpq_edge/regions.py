@@ -32,3 +32,9 @@ class Region:
         if min(right - left, bottom - top) < 2:
             raise UserError(f"The region {self.text} lies outside a picture of {width}x{height}; correct it.")
         return left, top, right, bottom
+
+
+def named_region(text: str) -> tuple[str, Region]:
+    """Reads [NAME=]REGION. The name is empty for a region of every stream."""
+    name, _, geometry = text.rpartition("=")
+    return name.strip(), Region(geometry)

@@ -30,6 +30,7 @@ from hpq_edge.files import write_whole
 from hpq_edge.folders import media_files
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import Job, Progress, RoundFolder, Sample
+from hpq_edge.regions import named_region
 from hpq_edge.runtime import CPU, gpu_present
 from hpq_edge.settings import Settings
 
@@ -133,11 +134,8 @@ class Doctor:
         return "an engine was built and run"
 
     def stream(self, text: str) -> str:
-        own = [
-            region
-            for region in self.settings.daemon.region
-            if region.rpartition("=")[0] in ("", parse_source(text).name)
-        ]
+        names = ("", parse_source(text).name)
+        own = [region for region in self.settings.daemon.region if named_region(region)[0] in names]
         [source] = parse_streams(Settings(self.settings.chosen, stream=text, region=own).daemon)
         if source.kind == "folder":
             if not (first := next(media_files(Path(source.location)), None)):

@@ -8,13 +8,11 @@ from hpq_device.streams.frame import Frame
 from hpq_device.streams.sources import Source, parse_source
 from hpq_edge.console import live_line
 from hpq_edge.errors import UserError
-from hpq_edge.regions import Region
+from hpq_edge.regions import named_region
 
 
 def finite_sources(texts: Iterable[str], region: str | None = None) -> list[Source]:
-    sources = [
-        replace(parse_source(text), region=Region(region.rpartition("=")[2]) if region else None) for text in texts
-    ]
+    sources = [replace(parse_source(text), region=named_region(region)[1] if region else None) for text in texts]
     for source in sources:
         if source.kind in ("camera", "csi"):
             raise UserError(f"{source.shown} never ends; give files or folders, or use `hpq-edge daemon`.")

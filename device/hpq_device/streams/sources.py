@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 from hpq_edge.errors import UserError
 from hpq_edge.folders import printable
-from hpq_edge.regions import Region
+from hpq_edge.regions import Region, named_region
 from hpq_edge.settings import DaemonSettings
 
 CAMERAS_BY_ID = Path("/dev/v4l/by-id")
@@ -37,7 +37,7 @@ class Source:
 def parse_streams(settings: DaemonSettings) -> list[Source]:
     """The daemon's sources, each with its region and its pipeline."""
     sources = [parse_source(text) for text in settings.stream]
-    regions = {name.strip(): Region(text) for name, _, text in (entry.rpartition("=") for entry in settings.region)}
+    regions = dict(map(named_region, settings.region))
     if unknown := regions.keys() - {"", *(source.name for source in sources)}:
         raise UserError(f"A region is for {min(unknown)!r}, but no stream has that name; write --stream NAME=SRC.")
     for place, source in enumerate(sources):
