@@ -85,11 +85,12 @@ class Sequence:
         if self._last is None or self._last[0] != manifest:
             # After a head round the features are what they were, and only the tables are new.
             known = self._last[1] if self._last and self._last[0].backbone_sha256 == manifest.backbone_sha256 else None
-            device, seen = training_device(self.settings.training), []
             unlimited = Budget(0, None, lambda _, done: self.progress("scoring", done))
-            for index, part in enumerate((self.data.train, self.data.test)):
-                reader = FeatureReader(part.images, None, device, unlimited)
-                seen.append(reader.through_generation(generation, known[index].features if known else None))
+            reader = FeatureReader(None, training_device(self.settings.training), unlimited)
+            seen = [
+                reader.through_generation(part.images, generation, known[index].features if known else None)
+                for index, part in enumerate((self.data.train, self.data.test))
+            ]
             self._last = manifest, (seen[0], seen[1])
         return self._last[1]
 

@@ -67,13 +67,13 @@ class _Round:
         if self.settings.gate and gate.shows_nothing(material.images[material.replayed :]):
             return Outcome(accepted=False, reason="the pool shows nothing but noise or a blank picture")
         self._ask_teacher()
-        reader = FeatureReader(material.images, self.augment, self.device, self.budget)
-        live = reader.through_generation(self.parent, share=FEATURE_SHARE, fewest=material.fewest)
+        reader = FeatureReader(self.augment, self.device, self.budget)
+        live = reader.through_generation(material.images, self.parent, share=FEATURE_SHARE, fewest=material.fewest)
         material.keep(len(live.features))
         material.split(self.settings.gate)
-        reader.images, self.measures["samples"] = material.images, len(material.images)
+        self.measures["samples"] = len(material.images)
         kept_backbone = continues(self.parent, self.model.settings)
-        features = live.features if kept_backbone else reader.clean(self.model, None)
+        features = live.features if kept_backbone else reader.clean(material.images, self.model, None)
         reference = stages.find_positives(features)
         if not self.model.rounds:
             self.model.head.centre_on(tensor(features))
@@ -88,12 +88,12 @@ class _Round:
         reuse = self.parent if kept_backbone and self.scope == "head" else None
         shipped = self.ship(self.model, material.images, self.settings.precision, reuse, self.for_cpu)
         if shipped.sha256 != self.live.backbone_sha256:
-            features = reader.clean(self.model, shipped)
+            features = reader.clean(material.images, self.model, shipped)
         if self.scope == "backbone" and material.taught is not None:
             stages.trust_neighbours(features)
         if self.settings.head_steps or self.scope == "head":
-            views = [features, *reader.augmented(self.model, shipped, AUGMENTED_VIEWS, self.budget.left() / 3)]
-            stages.train_head(tensor(np.stack(views)), self.scope == "head", self.budget.left())
+            views = reader.augmented(material.images, self.model, shipped, AUGMENTED_VIEWS, self.budget.left() / 3)
+            stages.train_head(tensor(np.stack([features, *views])), self.scope == "head", self.budget.left())
         if not self._finite():
             return Outcome(accepted=False, reason="training diverged: the head's weights are not finite")
 
