@@ -54,14 +54,18 @@ def shares_of_a_core(processes, seconds):
     return ([nanoseconds(process) for process in processes] - before) / 1e7 / seconds
 
 
-def live(bench):
+def still_video(bench):
     """An empty hall with sensor noise, in which someone moves for half a second in every ten."""
-    frames = [np.asarray(image) for image in bench.images("hall", (854, 480), 100)]
-    rng, port = np.random.default_rng(0), free_port()
-    noises = [rng.normal(0, 2, (480, 854, 1)) for _ in range(7)]
-    scene = [(frames[0] + noises[n % 7]).clip(0, 255).astype(np.uint8) for n in range(285)] + frames[55::3]
     if not (video := bench.work / "still.mp4").exists():
+        frames, rng = [np.asarray(image) for image in bench.images("hall", (854, 480), 100)], np.random.default_rng(0)
+        noises = [rng.normal(0, 2, (480, 854, 1)) for _ in range(7)]
+        scene = [(frames[0] + noises[n % 7]).clip(0, 255).astype(np.uint8) for n in range(285)] + frames[55::3]
         write_video(video, scene * 6, (854, 480), 30, crf="23", bf="0", g="60")
+    return video
+
+
+def live(bench):
+    video, port = still_video(bench), free_port()
     url = f"rtsp://admin:{PASSWORD.replace('#', '%23').replace('@', '%40')}@127.0.0.1:{port}/cam"
     with rtsp_camera(bench.work, port, video), serving(state := bench.state(), "--stream", url) as server:
         time.sleep(2)
@@ -79,7 +83,7 @@ def live(bench):
 def motion_passed_over(bench):
     """Each frame as it really is, beside the pixels whose code it gets."""
     changes = []
-    for path in (*bench.videos.glob("*.mp4"), bench.work / "still.mp4"):
+    for path in (*bench.videos.glob("*.mp4"), still_video(bench)):
         for real, given in zip(file_frames(path, 128), file_frames(path, 128, repeats=True), strict=True):
             if given.repeat:
                 changes.append(np.abs(cells_of(real.pixels) - cells_of(given.pixels)).max())
