@@ -58,12 +58,13 @@ def test_two_daemons_wait_for_a_cluster_and_then_share_it(state, tmp_path, monke
                 with contextlib.suppress(OSError):
                     assert "libtorch" not in Path(f"/proc/{child.pid}/maps").read_text()
             assert head.poll() is None
+            assert not [server.log.read_text() for server in servers if "round_failed" in server.get("/v1/events").text]
             return all("round_accepted" in server.get("/v1/events").text for server in servers)
 
         wait_for(trained, 240)
     for own in states:
-        kinds = [event["type"] for event in cli("events", "--state", own)]
-        assert (kinds[0], "generation_live" in kinds) == ("round_delayed", True)
+        kinds = [event["type"] for event in cli("events", "--state", own) if event["type"] != "novel"]
+        assert kinds[:3] == ["round_delayed", "round_accepted", "generation_live"]
         assert min(cli("status", "--state", own)[0]["replay"].values()) > 0
 
 
