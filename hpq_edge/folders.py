@@ -32,6 +32,11 @@ def media_files(folder: Path, above: frozenset[str] = frozenset()) -> Iterator[P
             yield path
 
 
+def report_skipped(path: Path, error: Exception) -> None:
+    name = printable(path)
+    log.warning("Skipped: %s", error if name in str(error) else f"{name}: {error}")
+
+
 def printable(path: Path | str) -> str:
     """A file's name need not be valid text."""
     return os.fsencode(path).decode(errors="replace")

@@ -51,7 +51,6 @@ class _Time(click.ParamType):
 
 
 TIME = _Time()
-region_option = click.option("--region", metavar="WxH+X+Y", help="Cut this out of each picture, as the daemon's does.")
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,7 @@ class Invocation:
     state: Path
     settings: Settings
     json: bool
+    typed: frozenset[str]  # the settings that come from the command line, not from a file
 
     def emit(self, record: dict[str, Any], text: str) -> None:
         """One result, for a program or for a person."""
@@ -75,8 +75,10 @@ def shared_options(*setting_names: str) -> Callable[[Command], Command]:
         ) -> None:
             _log_to_standard_error()
             flags = {name: value for name in setting_names if (value := rest.pop(name)) not in (None, ())}
-            chosen = {**(schema.read_settings_file(config) if config else {}), **_assigned(assignments), **flags}
-            command(Invocation(state or platformdirs.user_data_path("hpq-edge"), Settings(chosen), as_json), **rest)
+            typed = {**_assigned(assignments), **flags}
+            settings = Settings({**(schema.read_settings_file(config) if config else {}), **typed})
+            state = state or platformdirs.user_data_path("hpq-edge")
+            command(Invocation(state, settings, as_json, frozenset(typed)), **rest)
 
         path = click.Path(path_type=Path)
         options = [

@@ -30,7 +30,7 @@ class Region:
         )
         right, bottom = min(left + across, width), min(top + down, height)
         if min(right - left, bottom - top) < 2:
-            raise UserError(f"The region {self.text} lies outside a picture of {width}x{height}; correct it.")
+            raise UserError(f"The region {self.text} holds nothing of a picture of {width}x{height}; correct it.")
         return left, top, right, bottom
 
 

@@ -48,6 +48,8 @@ class Doctor:
         yield from {"encoder": self.encoder, "trainer": self.trainer}.items()
         if self.settings.daemon.tensorrt:
             yield "tensorrt", self.tensorrt
+        if self.settings.daemon.region:
+            yield "regions", self.regions
         plugged_in = map(str, sorted(CAMERAS_BY_ID.glob("*-index0")))
         for text in self.settings.daemon.stream or plugged_in:
             name = "stream"
@@ -132,6 +134,12 @@ class Doctor:
                 "No engine could be built; install TensorRT for this ONNX Runtime, or set tensorrt = false."
             )
         return "an engine was built and run"
+
+    def regions(self) -> str:
+        cut = [
+            f"{source.name} to {source.region.text}" for source in parse_streams(self.settings.daemon) if source.region
+        ]
+        return f"they cut {', '.join(cut) or 'no stream'}"
 
     def stream(self, text: str) -> str:
         names = ("", parse_source(text).name)

@@ -11,7 +11,7 @@ from hpq_device.streams.files import file_frames
 from hpq_edge.errors import UserError
 from hpq_edge.images import scale, to_jpeg
 from hpq_edge.regions import Region
-from tests.support import cli, pictures, refusal, running_daemon, wait_for, write_video
+from tests.support import attempt, cli, pictures, refusal, running_daemon, wait_for, write_folder, write_video
 
 UPRIGHT = pictures(1, scene=1, size=256)[0][:192]
 
@@ -74,6 +74,24 @@ def test_each_stream_has_its_own_region_and_scenes(state, tmp_path):
     [record] = cli("search", query, "--region", "128x128+128+0", "--state", state)
     assert (record["hits"][0]["stream"], record["hits"][0]["frame"] >= 50) == ("yard", True)
     assert "no stream has that name" in refusal("daemon", *streams, "--region", "door=9x9+0+0")
+    assert "regions" in refusal("doctor", *streams, "--region", "door=9x9+0+0")
+
+    both = ("--region", "yard=128x128+128+0", "--region", "belt=50%x100%+0+0", "--state", state)
+    assert cli("search", query, "--stream", "yard", *both)[0]["hits"][0] == record["hits"][0]
+    assert "one region only" in refusal("encode", query, *both)
+    whole, cut, assigned = (
+        cli("encode", query, *options, "--state", state)
+        for options in ((), ("--region", "yard=128x128+128+0"), ("--set", "region=128x128+128+0"))
+    )
+    assert whole != cut == assigned
+
+
+def test_images_that_a_region_misses_are_named_and_counted(state, tmp_path):
+    folder = write_folder(tmp_path / "photos", pictures(2))
+    options = ("--stream", f"door = {folder}", "--region", "door = 50x50+900+0", "--state", state, "--port", 0)
+    told = attempt("daemon", "--once", *options).stderr
+    assert f"Skipped: {folder}/1.jpg: The region" in told
+    assert "Skipped 2 of the 2 files" in told
 
 
 @pytest.mark.parametrize("text", ["10,10,50,50", "0.5x0.5+0+0", "50x50+300+0", "0x0+0+0"])

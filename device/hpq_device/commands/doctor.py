@@ -9,7 +9,7 @@ from hpq_edge.options import Invocation, shared_options
 
 
 @click.command()
-@shared_options("stream", "port")
+@shared_options("stream", "region", "port")
 def doctor(call: Invocation) -> None:
     """Check the install, the accelerator and the cameras by using them. Give it the daemon's --config.
 

@@ -2,7 +2,7 @@ import itertools
 
 import click
 
-from hpq_edge.options import Invocation, region_option, shared_options
+from hpq_edge.options import Invocation, shared_options
 
 FRAMES_AT_ONCE = 32
 
@@ -10,16 +10,15 @@ FRAMES_AT_ONCE = 32
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @click.option("--generation", type=int, metavar="N", help="Use this generation, not the live one.")
-@region_option
-@shared_options()
-def encode(call: Invocation, files: tuple[str, ...], generation: int | None, region: str | None) -> None:
+@shared_options("region")
+def encode(call: Invocation, files: tuple[str, ...], generation: int | None) -> None:
     """Print the code of each image or frame in these files and folders. Nothing is added to the archive."""
     from hpq_device.commands.inputs import counted_frames, finite_sources
     from hpq_device.generations.models import Models
     from hpq_device.rounds.foreground import ensure_live_generation
     from hpq_device.state.folder import State
 
-    state, sources = State(call.state), finite_sources(files, region)
+    state, sources = State(call.state), finite_sources(call, files)
     ensure_live_generation(state, call.settings)
     encoder = Models(state).encoder(generation)
     for source in sources:  # one at a time, so that a bad file does not cost the codes of those before it

@@ -8,11 +8,13 @@ from hpq_device.streams.frame import Frame
 from hpq_device.streams.sources import Source, parse_source
 from hpq_edge.console import live_line
 from hpq_edge.errors import UserError
-from hpq_edge.regions import named_region
+from hpq_edge.options import Invocation
+from hpq_edge.regions import Region, named_region
 
 
-def finite_sources(texts: Iterable[str], region: str | None = None) -> list[Source]:
-    sources = [replace(parse_source(text), region=named_region(region)[1] if region else None) for text in texts]
+def finite_sources(call: Invocation, texts: Iterable[str], stream: str | None = None) -> list[Source]:
+    region = _region(call, stream)
+    sources = [replace(parse_source(text), region=region) for text in texts]
     for source in sources:
         if source.kind in ("camera", "csi"):
             raise UserError(f"{source.shown} never ends; give files or folders, or use `hpq-edge daemon`.")
@@ -25,3 +27,13 @@ def counted_frames(sources: list[Source], size: int, shuffle: bool = False) -> I
         for count, frame in enumerate(source_frames(sources, size, shuffle)):
             show(f"{count:,} frames read, now at {frame.source}")
             yield frame
+
+
+def _region(call: Invocation, stream: str | None) -> Region | None:
+    """A settings file's regions are the daemon's: these pictures may be cut already."""
+    regions = dict(map(named_region, call.settings.daemon.region if "region" in call.typed else ()))
+    if len(set(regions.values())) <= 1:
+        return next(iter(regions.values()), None)
+    if stream is None:
+        raise UserError("A picture can be cut to one region only; give just the --region of the stream that it shows.")
+    return regions.get(stream, regions.get(""))

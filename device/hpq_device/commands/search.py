@@ -1,6 +1,6 @@
 import click
 
-from hpq_edge.options import TIME, Invocation, local_time, region_option, shared_options
+from hpq_edge.options import TIME, Invocation, local_time, shared_options
 
 
 @click.command()
@@ -10,8 +10,7 @@ from hpq_edge.options import TIME, Invocation, local_time, region_option, shared
 @click.option("--scene", type=click.IntRange(0, 2**62), metavar="N", help="Only this scene's.")
 @click.option("--since", type=TIME, default="-inf", help="Unix seconds, or as in '2026-05-01 14:30'.")
 @click.option("--until", type=TIME, default="inf", help="Likewise.")
-@region_option
-@shared_options()
+@shared_options("region")
 def search(
     call: Invocation,
     files: tuple[str, ...],
@@ -20,7 +19,6 @@ def search(
     scene: int | None,
     since: float,
     until: float,
-    region: str | None,
 ) -> None:
     """Find the stored moments nearest to each image or frame in these files and folders."""
     from hpq_device.commands.inputs import counted_frames, finite_sources
@@ -34,7 +32,7 @@ def search(
 
     if since > until:
         raise click.UsageError("--since is later than --until; swap them.")
-    state, sources = State(call.state), finite_sources(files, region)
+    state, sources = State(call.state), finite_sources(call, files, stream_name)
     if generations.live(state.db) is None:
         raise UserError(f"{state.path} holds nothing to search; run `hpq-edge daemon` first, or check --state.")
     try:

@@ -5,16 +5,15 @@ import time
 import click
 import msgspec
 
-from hpq_edge.options import LEARNING, Invocation, region_option, shared_options
+from hpq_edge.options import LEARNING, Invocation, shared_options
 
 READING_SHARE = 0.1  # of --minutes
 
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
-@region_option
-@shared_options("trainer", *LEARNING)
-def train(call: Invocation, sources: tuple[str, ...], region: str | None) -> None:
+@shared_options("region", "trainer", *LEARNING)
+def train(call: Invocation, sources: tuple[str, ...]) -> None:
     """Run one round on these images, videos or folders, with the replay buffer mixed in.
 
     The candidate goes live only if it passes the gate. A refusal still exits with 0.
@@ -28,7 +27,7 @@ def train(call: Invocation, sources: tuple[str, ...], region: str | None) -> Non
     from hpq_device.state import generations, samples
     from hpq_device.state.folder import State
 
-    state, parsed = State(call.state), finite_sources(sources, region)
+    state, parsed = State(call.state), finite_sources(call, sources)
     reach_cluster(call.settings.training.trainer)
     foreground.ensure_live_generation(state, call.settings)
     size = call.settings.model(Models(state).manifest(generations.live(state.db)).model).size

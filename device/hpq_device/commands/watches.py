@@ -5,14 +5,13 @@ import click
 from hpq_device.state import watches as stored
 from hpq_device.state.folder import State
 from hpq_edge.errors import UserError
-from hpq_edge.options import Invocation, region_option, shared_options
+from hpq_edge.options import Invocation, shared_options
 
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[add NAME FILE... | remove NAME]")
-@region_option
-@shared_options()
-def watches(call: Invocation, words: tuple[str, ...], region: str | None) -> None:
+@shared_options("region")
+def watches(call: Invocation, words: tuple[str, ...]) -> None:
     """List the watches.
 
     `add NAME FILE...` names a few example images, and replaces any watch of that name. The daemon then gives an
@@ -25,7 +24,7 @@ def watches(call: Invocation, words: tuple[str, ...], region: str | None) -> Non
                 matching = ", ".join(row["matching"]) or "no stream"
                 call.emit(row, f"{row['name']}: matched by {matching} (examples: {row['examples']})")
         case ("add", name, *files) if files:
-            count = _add(call, state, name, files, region)
+            count = _add(call, state, name, files)
             call.emit({"name": name, "examples": count}, f"Watching for {name!r} (examples: {count}).")
         case ("remove", name):
             from hpq_device import changes
@@ -36,16 +35,16 @@ def watches(call: Invocation, words: tuple[str, ...], region: str | None) -> Non
             raise click.UsageError("After `watches`, write nothing, `add NAME FILE...` or `remove NAME`.")
 
 
-def _add(call: Invocation, state: State, name: str, files: list[str], region: str | None) -> int:
+def _add(call: Invocation, state: State, name: str, files: list[str]) -> int:
     from hpq_device import changes
     from hpq_device.commands.inputs import counted_frames, finite_sources
     from hpq_device.rounds.foreground import ensure_live_generation
     from hpq_device.state.generations import folder_of
     from hpq_edge.bundle import read_manifest
 
-    sources = finite_sources(files, region)
+    sources = finite_sources(call, files)
     stored.check(name, 0)
-    if call.settings.daemon.region and not region:
+    if call.settings.daemon.region and "region" not in call.typed:
         raise UserError(
             "These settings give a stream a region, which a watch's examples must show too; "
             "give the same --region, or --region 100%x100%+0+0 for pictures that are cut already."

@@ -1,7 +1,6 @@
 """Frames from image files, video files and folders of them."""
 
 import itertools
-import logging
 import random
 import time
 from collections.abc import Iterator
@@ -11,11 +10,9 @@ from hpq_device.streams import demo
 from hpq_device.streams.frame import Frame, Wanted, every_frame
 from hpq_device.streams.sources import Source
 from hpq_edge.errors import UserError
-from hpq_edge.folders import media_files, printable
+from hpq_edge.folders import media_files, printable, report_skipped
 from hpq_edge.images import NotAnImageError, named_as_image, read_image
 from hpq_edge.regions import Region
-
-log = logging.getLogger(__name__)
 
 
 def file_frames(
@@ -59,7 +56,7 @@ def source_frames(sources: list[Source], size: int, shuffle: bool = False) -> It
         except UserError as error:
             if not path:
                 raise
-            log.warning("Skipped: %s", error)
+            report_skipped(path, error)
     if unread:
         raise UserError(f"The folder {unread.pop().shown} holds no readable image or video; choose another.")
 

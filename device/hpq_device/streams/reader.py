@@ -15,6 +15,7 @@ from hpq_device.streams.frame import Frame
 from hpq_device.streams.sources import Source, steadied
 from hpq_device.streams.watching import FolderWatch, beginning_of, fingerprint, mark_of
 from hpq_edge.errors import UserError
+from hpq_edge.folders import report_skipped
 from hpq_edge.images import named_as_image
 
 QUEUE_FRAMES = 64
@@ -52,7 +53,7 @@ class StreamReader(threading.Thread):
         self._condition = "opening"
         self._decoder = Decoder()
         self._frames: deque[Frame] = deque()
-        self._dropped = 0
+        self._dropped = self._skipped = 0
         self._room = threading.Condition()
         self._stopping = threading.Event()
         self._due = self._woke = 0.0
@@ -145,10 +146,14 @@ class StreamReader(threading.Thread):
                             self._read_file(path, mark)
                         except (UserError, OSError) as error:
                             self._pause(0)
-                            log.warning("Skipped: %s", error)
+                            self._skip(path, error)
             if self.reading.once:
                 if not watch.handled:
                     log.warning("The folder %s holds no image or video.", self.source.shown)
+                elif self._skipped:
+                    log.warning(
+                        "Skipped %d of the %d files in %s.", self._skipped, len(watch.handled), self.source.shown
+                    )
                 return
             self._condition = "watching"
             self._pause(watch.pause)
@@ -158,13 +163,17 @@ class StreamReader(threading.Thread):
         unread = deque(file for file in files if not self.stored(file[1])[0])
         requests = [self._request(self.source.member(path)) for path, _ in unread]
         for answer in self._decoder.stills(requests) if requests else ():
-            _, mark = unread.popleft()
+            path, mark = unread.popleft()
             if isinstance(answer, UserError):
-                log.warning("Skipped: %s", answer)
+                self._skip(path, answer)
             else:
                 self._deliver([answer._replace(marks=(mark,), last=True)], self.reading.fps)
         self._pause(0)
         return list(unread)
+
+    def _skip(self, path: Path, error: Exception) -> None:
+        self._skipped += 1
+        report_skipped(path, error)
 
     def _read_camera(self) -> None:
         delay = 0.25

@@ -14,7 +14,7 @@ from hpq_edge.settings import DaemonSettings
 
 CAMERAS_BY_ID = Path("/dev/v4l/by-id")
 SCHEMES = ("rtsp", "rtsps", "http", "https")
-_NAMED = re.compile(r"([\w.-]+)=(.+)", re.DOTALL)
+_NAMED = re.compile(r"([\w.-]+) *= *(.+)", re.DOTALL)
 # The last @ ends the password, so that it may hold any character.
 URL = re.compile(r"(?P<scheme>[a-zA-Z][\w+.-]*)://(?:(?P<user>[^:/]*)(?::(?P<password>.*))?@)?(?P<rest>.*)", re.DOTALL)
 _SECRET_PARAMETER = re.compile(r"(?i)((?:pass|pwd|pas|token|secret|key|auth|sig)\w*=)[^&]*")
