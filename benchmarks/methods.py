@@ -1,7 +1,8 @@
 """Compares the methods with `evaluate`'s own code, in a setting where plain fine-tuning forgets.
 
-python benchmarks/methods.py DATA/cifar10 --out methods
+python benchmarks/methods.py SMALL --out methods
 
+SMALL is a labelled folder with about 120 training images a class.
 Interrupt it freely: finished runs are kept in --out. Each core takes one run at a time.
 """
 
