@@ -1,6 +1,7 @@
 """The part of a picture that is cut out before scaling."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hpq_edge.errors import UserError
@@ -34,7 +35,10 @@ class Region:
         return left, top, right, bottom
 
 
-def named_region(text: str) -> tuple[str, Region]:
-    """Reads [NAME=]REGION. The name is empty for a region of every stream."""
-    name, _, geometry = text.rpartition("=")
-    return name.strip(), Region(geometry)
+def named_regions(texts: Iterable[str]) -> dict[str, Region]:
+    """Reads each [NAME=]REGION. The name is empty for a region of every stream."""
+    return {name.strip(): Region(geometry) for name, _, geometry in (text.rpartition("=") for text in texts)}
+
+
+def region_of(stream: str, regions: dict[str, Region]) -> Region | None:
+    return regions.get(stream, regions.get(""))

@@ -22,7 +22,7 @@ from hpq_device.state.space import LOW_BYTES
 from hpq_device.state.status import read_status
 from hpq_device.streams import demo
 from hpq_device.streams.decoder import Decoder, Request
-from hpq_device.streams.sources import CAMERAS_BY_ID, Source, parse_source, parse_streams
+from hpq_device.streams.sources import CAMERAS_BY_ID, Source, configured, parse_source, parse_streams
 from hpq_edge import bundle
 from hpq_edge.encoder import Encoder
 from hpq_edge.errors import UserError
@@ -30,7 +30,6 @@ from hpq_edge.files import write_whole
 from hpq_edge.folders import media_files
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import Job, Progress, RoundFolder, Sample
-from hpq_edge.regions import named_region
 from hpq_edge.runtime import CPU, gpu_present
 from hpq_edge.settings import Settings
 
@@ -142,9 +141,7 @@ class Doctor:
         return f"they cut {', '.join(cut) or 'no stream'}"
 
     def stream(self, text: str) -> str:
-        names = ("", parse_source(text).name)
-        own = [region for region in self.settings.daemon.region if named_region(region)[0] in names]
-        [source] = parse_streams(Settings(self.settings.chosen, stream=text, region=own).daemon)
+        source = configured(parse_source(text), self.settings.daemon)
         if source.kind == "folder":
             if not (first := next(media_files(Path(source.location)), None)):
                 return f"{source.shown} is empty so far"

@@ -9,7 +9,7 @@ from hpq_device.streams.sources import Source, parse_source
 from hpq_edge.console import live_line
 from hpq_edge.errors import UserError
 from hpq_edge.options import Invocation
-from hpq_edge.regions import Region, named_region
+from hpq_edge.regions import Region, named_regions, region_of
 
 
 def finite_sources(call: Invocation, texts: Iterable[str], stream: str | None = None) -> list[Source]:
@@ -31,9 +31,9 @@ def counted_frames(sources: list[Source], size: int, shuffle: bool = False) -> I
 
 def _region(call: Invocation, stream: str | None) -> Region | None:
     """A settings file's regions are the daemon's: these pictures may be cut already."""
-    regions = dict(map(named_region, call.settings.daemon.region if "region" in call.typed else ()))
+    regions = named_regions(call.settings.daemon.region if "region" in call.typed else ())
     if len(set(regions.values())) <= 1:
         return next(iter(regions.values()), None)
     if stream is None:
         raise UserError("A picture can be cut to one region only; give just the --region of the stream that it shows.")
-    return regions.get(stream, regions.get(""))
+    return region_of(stream, regions)

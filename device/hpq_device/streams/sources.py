@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 from hpq_edge.errors import UserError
 from hpq_edge.folders import printable
-from hpq_edge.regions import Region, named_region
+from hpq_edge.regions import Region, named_regions, region_of
 from hpq_edge.settings import DaemonSettings
 
 CAMERAS_BY_ID = Path("/dev/v4l/by-id")
@@ -35,17 +35,17 @@ class Source:
 
 
 def parse_streams(settings: DaemonSettings) -> list[Source]:
-    """The daemon's sources, each with its region and its pipeline."""
+    """The daemon's sources. A region that is for none of them is refused."""
     sources = [parse_source(text) for text in settings.stream]
-    regions = dict(map(named_region, settings.region))
-    if unknown := regions.keys() - {"", *(source.name for source in sources)}:
+    if unknown := named_regions(settings.region).keys() - {"", *(source.name for source in sources)}:
         raise UserError(f"A region is for {min(unknown)!r}, but no stream has that name; write --stream NAME=SRC.")
-    for place, source in enumerate(sources):
-        location = (
-            settings.csi_pipeline.replace("{sensor}", source.location) if source.kind == "csi" else source.location
-        )
-        sources[place] = replace(source, location=location, region=regions.get(source.name, regions.get("")))
-    return sources
+    return [configured(source, settings) for source in sources]
+
+
+def configured(source: Source, settings: DaemonSettings) -> Source:
+    """With its region and its pipeline."""
+    location = settings.csi_pipeline.replace("{sensor}", source.location) if source.kind == "csi" else source.location
+    return replace(source, location=location, region=region_of(source.name, named_regions(settings.region)))
 
 
 def steadied(source: Source) -> Source:
