@@ -1,6 +1,5 @@
 """Reads a labelled folder and splits it into tasks."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -8,12 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from hpq_edge.errors import UserError
-from hpq_edge.folders import media_files
+from hpq_edge.folders import media_files, report_skipped
 from hpq_edge.images import named_as_image, read_image
 from hpq_edge.job import MIN_SAMPLES, Progress
 
 Split = Literal["class", "data", "domain"]
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def read_dataset(folder: Path, size: int, progress: Progress) -> Dataset:
                 images[len(kept)] = read_image(entries[index].path, size).pixels
                 kept.append(entries[index])
             except UserError as error:
-                log.warning("Skipped: %s", error)
+                report_skipped(entries[index].path, error)
         labels = np.searchsorted(classes, [entry.label for entry in kept])
         origins = np.searchsorted(domains, [entry.domain for entry in kept])
         return Part([entry.path for entry in kept], images[: len(kept)], labels, origins)

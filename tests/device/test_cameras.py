@@ -147,6 +147,10 @@ def test_a_still_camera_read_in_bursts_keeps_its_frames_their_times_and_each_mov
     assert sum(frame.repeat for frame in got) > len(got) / 2
 
 
+def mjpeg_part(image):
+    return b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (len(image), image)
+
+
 def test_mjpeg_over_http_with_a_password_and_a_change_of_size(state):
     class Camera(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -160,8 +164,7 @@ def test_mjpeg_over_http_with_a_password_and_a_change_of_size(state):
                     *map(to_jpeg, pictures(20, size=128)),
                     *(to_jpeg(p, 70) for p in pictures(150, size=200)),
                 ] * known:
-                    head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(image)
-                    self.wfile.write(head + image + b"\r\n")
+                    self.wfile.write(mjpeg_part(image))
                     time.sleep(0.03)
 
     with http_server(Camera) as url:
@@ -181,8 +184,7 @@ def test_a_still_cameras_frames_are_not_held_back_when_it_stalls():
             self.send_response(200)
             self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
             self.end_headers()
-            head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(image)
-            self.wfile.write((head + image + b"\r\n") * 40)
+            self.wfile.write(mjpeg_part(image) * 40)
             resume.wait(60)
 
     with http_server(Camera) as url, contextlib.closing(Decoder()) as one:
