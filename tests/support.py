@@ -39,10 +39,11 @@ def run_round(path, parent, material, **chosen):
     return run_job(folder, lambda *_: None), folder.candidate
 
 
-def write_video(path, images, rate=15):
+def write_video(path, images, rate=15, **tags):
     import av
 
     with av.open(str(path), "w") as container:
+        container.metadata.update(tags)
         stream = container.add_stream("libx264", rate=rate, options={"preset": "ultrafast", "crf": "18", "g": "15"})
         stream.height, stream.width = images[0].shape[:2]
         for pixels in images:

@@ -109,3 +109,9 @@ def test_a_small_thing_in_a_single_frame_is_never_a_repeat(tmp_path, seed):
 def test_a_file_waits_and_drops_nothing(tmp_path):
     reader = started(str(write_video(tmp_path / "clip.mp4", pictures(150))), once=True)
     assert [frame.position for frame in taken_whole(reader)] == list(range(150))
+
+
+def test_a_tag_that_is_not_utf_8_does_not_stop_a_video(tmp_path):
+    video = write_video(tmp_path / "clip.mkv", pictures(5), title="cafe!")
+    video.write_bytes(video.read_bytes().replace(b"cafe!", "café!".encode("latin-1")))
+    assert len(list(file_frames(video, 32))) == 5

@@ -20,6 +20,8 @@ TIMEOUT_SECONDS = 6.0
 CALM_BEFORE_NAPS = 8  # frames
 ONE_THREAD_PIXELS = 1920 * 1088  # up to here one decoding thread keeps up, and costs the least
 NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw a text file as a terminal
+# Before 19, PyAV refuses a file whose tags are not UTF-8 unless told otherwise. Python 3.10 cannot have 19.
+LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Video(contextlib.AbstractContextManager["Video"]):
@@ -67,7 +69,7 @@ class Video(contextlib.AbstractContextManager["Video"]):
                 format={"camera": "v4l2", "csi": "yuv4mpegpipe"}.get(kind),
                 options=options,
                 timeout=None if kind == "file" else TIMEOUT_SECONDS,
-                metadata_errors="replace",
+                **LENIENT_TAGS,
             )
         except (av.FFmpegError, OSError) as error:
             raise self._failure(error) from None  # PyAV's own message holds the password
