@@ -1,13 +1,10 @@
 import contextlib
-import shutil
 import sqlite3
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from hpq_device.search.calibration import calibrated
-from hpq_device.state import database
 from hpq_edge import bundle
 from hpq_edge.images import to_jpeg
 from tests.support import cli, pictures, refusal, run_round, running_daemon, samples, wait_for, write_folder
@@ -92,27 +89,3 @@ def test_calibration_keeps_each_order_and_lets_the_very_picture_lead():
     assert (np.diff(together) >= 0).all()
     assert together[2, 0] == together.min()
     assert together[0].max() < together[1].min()
-
-
-def test_a_state_of_format_1_opens_whole(state, tmp_path):
-    store(state, photos := write_folder(tmp_path / "photos", IMAGES))
-    asked = [("status",), ("events",), ("generations",), ("search", photos / "40.jpg", "--scene", 2, "-k", 200)]
-    before = [cli(*words, "--state", state) for words in asked]
-    old = Path(shutil.copytree(state, tmp_path / "old", ignore=shutil.ignore_patterns("state.sqlite*")))
-    db = sqlite3.connect(old / "state.sqlite")
-    db.executescript((Path(database.__file__).parent / "formats/1.sql").read_text() + "PRAGMA user_version = 1")
-    tables = [
-        row[0]
-        for row in db.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'sqlite_sequence'")
-    ]
-    db.execute("ATTACH ? AS new", (str(state / "state.sqlite"),))
-    for table in tables:
-        columns = ", ".join(row[1] for row in db.execute(f"PRAGMA main.table_info({table})"))
-        db.execute(f"INSERT INTO main.{table} SELECT {columns} FROM new.{table}")
-    db.commit()
-    db.close()
-    after = [cli(*words, "--state", old) for words in asked]
-    assert before[3][0]["hits"]
-    assert after[1:] == before[1:]
-    assert {**after[0][0], "bytes": 0} == {**before[0][0], "bytes": 0}
-    assert store(old, photos)["frames"] == len(IMAGES)

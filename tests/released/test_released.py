@@ -1,0 +1,76 @@
+"""State folders and bundles that released commits wrote (see freeze.py) open whole."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hpq_edge import Encoder
+from tests.support import cli, running_daemon
+
+
+@pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
+def site(request, tmp_path):
+    """A folder with the release's `state`, its `bundle`, its inputs and its `answers.json`."""
+    subprocess.run(["tar", "-xf", Path(__file__).with_name(f"format-{request.param}.tar.xz")], cwd=tmp_path, check=True)
+    return tmp_path
+
+
+def answers_of(site):
+    text = (site / "answers.json").read_text()
+    # Only the queries have moved. What is stored still names the place where it was read.
+    answers = json.loads(text)
+    for question, records in answers.items():
+        if question.startswith(("encode", "search")):
+            for record in records:
+                record.pop("source" if question.startswith("encode") else "query")
+    del answers["site"], answers["status"][0]["bytes"]
+    return answers
+
+
+def assert_holds(now, then):
+    """All that the release said is still said. New fields may stand beside it."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value)
+    elif isinstance(then, list):
+        assert len(now) == len(then)
+        for new, old in zip(now, then, strict=True):
+            assert_holds(new, old)
+    else:
+        assert now == (pytest.approx(then, rel=0, abs=2e-3) if isinstance(then, float) else then)
+
+
+def by_id(record):
+    """Hits without their order and distance, which a later release may improve."""
+    for hit in record.get("hits", []):
+        del hit["distance"]
+    record.get("hits", []).sort(key=lambda hit: hit["id"])
+    return record
+
+
+def test_every_answer_of_the_release_still_holds(site, monkeypatch):
+    monkeypatch.chdir(site)
+    answers = answers_of(site)
+    runs = answers.pop("/v1/codes")
+    for question, records in answers.items():
+        assert_holds(list(map(by_id, cli(*question.split(), "--state", "state"))), list(map(by_id, records)))
+    (site / "nothing").mkdir()
+    with running_daemon(site / "state", "--stream", site / "nothing", "--no-train") as server:
+        assert_holds(server.get("/v1/codes").json()["codes"], runs)
+        assert all(server.get(f"/v1/thumbnails/{run['id']}").status_code == 200 for run in runs)
+
+
+def test_it_goes_on_storing_and_learning(site):
+    options = ("--state", site / "state", "--port", 0, "--set", "head_steps=20", "--set", "gate=false")
+    [status] = cli("daemon", "--once", "--stream", "demo", *options)
+    assert status["frames"] == 470 + 1800
+    assert status["generation"] > 1
+
+
+def test_its_bundle_gives_the_same_codes_alone_and_imported(site):
+    codes = [record["code"] for record in answers_of(site)["encode photos"]]
+    assert Encoder(site / "bundle").encode([site / f"photos/{n}.jpg" for n in range(20)]).code.tolist() == codes
+    cli("generations", "import", site / "bundle", "--state", site / "new")
+    assert [record["code"] for record in cli("encode", site / "photos", "--state", site / "new")] == codes
