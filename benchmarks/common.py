@@ -14,9 +14,9 @@ import av
 import numpy as np
 import psutil
 
-from hpq_device.archive.blocks import MAX_RUNS, Block
-from hpq_device.state.database import add_to_fact, fact, set_fact
-from hpq_device.state.folder import State
+from hpq_device.store.blocks import MAX_RUNS, Block
+from hpq_device.store.database import add_to_fact, fact, set_fact
+from hpq_device.store.folder import State
 
 COMMAND = [sys.executable, "-m", "hpq_edge"]
 

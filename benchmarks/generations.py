@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 
 from common import hpq_edge, print_table, serving, store_codes
-from hpq_device.generations.models import Models
+from hpq_device.models.cache import Models
 from hpq_device.search.filters import Filters
 from hpq_device.search.searcher import Searcher
-from hpq_device.state import samples
-from hpq_device.state.folder import State
+from hpq_device.store import samples
+from hpq_device.store.folder import State
 from hpq_edge.evaluation import scores
 from hpq_edge.evaluation.peers import faiss_rankings
 from hpq_edge.evaluation.tasks import read_dataset, split_into_tasks

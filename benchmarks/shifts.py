@@ -13,11 +13,11 @@ import numpy as np
 from river.drift import ADWIN
 
 from common import hpq_edge, print_table
-from hpq_device.scenes.scene import Sighting
-from hpq_device.scenes.tracker import SceneTracker
-from hpq_device.state.database import connect
-from hpq_device.streams.files import file_frames
-from hpq_device.streams.frame import Frame
+from hpq_device.analysis.scene import Sighting
+from hpq_device.analysis.tracker import SceneTracker
+from hpq_device.capture.files import file_frames
+from hpq_device.capture.frame import Frame
+from hpq_device.store.database import connect
 from hpq_edge.encoder import Encoder
 from hpq_edge.evaluation.tasks import read_dataset, split_into_tasks
 from hpq_edge.looks import cells_of

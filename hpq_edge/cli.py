@@ -11,18 +11,18 @@ from hpq_edge.errors import UserError
 
 COMMANDS = {
     "daemon": ("hpq_server.command", "Read streams, store codes, learn, and serve."),
-    "train": ("hpq_device.commands.train", "Run one round on images or videos, through the gate."),
-    "export": ("hpq_device.commands.export", "Write a generation as encoder.onnx and manifest.json."),
-    "encode": ("hpq_device.commands.encode", "Print the codes of images or videos."),
-    "search": ("hpq_device.commands.search", "Find the stored moments nearest to an image."),
-    "status": ("hpq_device.commands.status", "Show what a state folder holds."),
-    "events": ("hpq_device.commands.events", "List shifts, rounds and changes of generation."),
-    "generations": ("hpq_device.commands.generations", "List the generations, pin one, or import one."),
-    "watches": ("hpq_device.commands.watches", "Name example images, to get an event when a stream looks like them."),
-    "codes": ("hpq_device.commands.codes", "Write the archive's codes as NumPy, Parquet or a faiss index."),
-    "delete": ("hpq_device.commands.delete", "Delete what a stream or a range of time left behind."),
-    "evaluate": ("hpq_device.commands.evaluate", "Benchmark continual learning on a labelled folder."),
-    "doctor": ("hpq_device.commands.doctor", "Check the install, the accelerator and the cameras."),
+    "train": ("hpq_device.cli.train", "Run one round on images or videos, through the gate."),
+    "export": ("hpq_device.cli.export", "Write a generation as encoder.onnx and manifest.json."),
+    "encode": ("hpq_device.cli.encode", "Print the codes of images or videos."),
+    "search": ("hpq_device.cli.search", "Find the stored moments nearest to an image."),
+    "status": ("hpq_device.cli.status", "Show what a state folder holds."),
+    "events": ("hpq_device.cli.events", "List shifts, rounds and changes of generation."),
+    "generations": ("hpq_device.cli.generations", "List the generations, pin one, or import one."),
+    "watches": ("hpq_device.cli.watches", "Name example images, to get an event when a stream looks like them."),
+    "codes": ("hpq_device.cli.codes", "Write the archive's codes as NumPy, Parquet or a faiss index."),
+    "delete": ("hpq_device.cli.delete", "Delete what a stream or a range of time left behind."),
+    "evaluate": ("hpq_device.cli.evaluate", "Benchmark continual learning on a labelled folder."),
+    "doctor": ("hpq_device.cli.doctor", "Check the install, the accelerator and the cameras."),
 }
 
 

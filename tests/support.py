@@ -11,7 +11,7 @@ import time
 import numpy as np
 import psutil
 
-from hpq_device.streams import demo
+from hpq_device.capture import demo
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import Job, RoundFolder, Sample
 from hpq_edge.settings import Settings

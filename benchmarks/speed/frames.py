@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from common import hpq_edge, repeated, serving, write_video
-from hpq_device.streams.files import file_frames
+from hpq_device.capture.files import file_frames
 from hpq_edge.looks import cells_of
 from speed.bench import cpu_seconds, row
 from tests.device.test_cameras import PASSWORD, rtsp_camera

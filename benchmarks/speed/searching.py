@@ -6,11 +6,11 @@ import faiss
 import numpy as np
 
 from common import store_codes
-from hpq_device.generations.look import Probe
-from hpq_device.generations.models import Models
+from hpq_device.models.cache import Models
+from hpq_device.models.look import Probe
 from hpq_device.search.filters import Filters
 from hpq_device.search.searcher import Searcher
-from hpq_device.state.folder import State
+from hpq_device.store.folder import State
 from hpq_edge import Encoder, codes
 from speed.bench import median_ms, row
 

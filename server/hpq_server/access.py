@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from hpq_device.listening import is_loopback
+from hpq_device.daemon.listening import is_loopback
 from hpq_server.page import page
 from hpq_server.wire import reply
 

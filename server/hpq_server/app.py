@@ -16,7 +16,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from hpq_device.daemon import Daemon
+from hpq_device.daemon.loop import Daemon
 from hpq_edge.errors import BusyError, NotFoundError, TooLargeError, UserError
 from hpq_server import openapi
 from hpq_server.access import Access

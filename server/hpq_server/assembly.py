@@ -10,15 +10,15 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from hpq_device.daemon import Daemon
-from hpq_device.generations.models import Models
-from hpq_device.listening import listen, url_of
-from hpq_device.rounds.foreground import ensure_live_generation
-from hpq_device.state import samples, streams
-from hpq_device.state.database import fact
-from hpq_device.state.folder import State
-from hpq_device.state.status import read_status
-from hpq_device.streams.sources import parse_streams
+from hpq_device.capture.sources import parse_streams
+from hpq_device.cli.foreground import ensure_live_generation
+from hpq_device.daemon.listening import listen, url_of
+from hpq_device.daemon.loop import Daemon
+from hpq_device.models.cache import Models
+from hpq_device.store import samples, streams
+from hpq_device.store.database import fact
+from hpq_device.store.folder import State
+from hpq_device.store.status import read_status
 from hpq_edge.console import live_line
 from hpq_edge.errors import UserError
 from hpq_edge.options import Invocation

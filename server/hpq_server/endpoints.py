@@ -14,11 +14,11 @@ from msgspec import Meta
 from starlette.requests import Request
 from starlette.responses import Response
 
-from hpq_device.daemon import Daemon
-from hpq_device.generations.retirement import IN_USE, with_use_of
+from hpq_device.daemon.loop import Daemon
+from hpq_device.jobs.retirement import IN_USE, with_use_of
 from hpq_device.search.searcher import Searcher
-from hpq_device.state import generations
-from hpq_device.state.database import fact
+from hpq_device.store import generations
+from hpq_device.store.database import fact
 from hpq_edge.bundle import Manifest
 from hpq_edge.errors import UserError
 from hpq_server.metrics import Metrics

@@ -6,9 +6,9 @@ from prometheus_client import CollectorRegistry, Histogram, Metric, ProcessColle
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from hpq_device.daemon import Daemon
-from hpq_device.state.status import read_status
-from hpq_device.streams.reader import DOWN
+from hpq_device.capture.reader import DOWN
+from hpq_device.daemon.loop import Daemon
+from hpq_device.store.status import read_status
 
 BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
 

@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 import msgspec
 
-from hpq_device.daemon import Daemon
-from hpq_device.state import events, watches
-from hpq_device.state.database import fact
-from hpq_device.streams.sources import URL
+from hpq_device.capture.sources import URL
+from hpq_device.daemon.loop import Daemon
+from hpq_device.store import events, watches
+from hpq_device.store.database import fact
 from hpq_edge.errors import UserError
 
 POLL_SECONDS = 0.25

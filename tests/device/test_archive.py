@@ -11,17 +11,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpq_device.archive import writer
-from hpq_device.archive.budget import evict
-from hpq_device.archive.deletion import Selection, delete
-from hpq_device.archive.writer import ArchiveWriter
-from hpq_device.generations.look import Probe
+from hpq_device.capture.frame import Frame
+from hpq_device.models.look import Probe
 from hpq_device.search import catalog, ranking, searcher, segment, signatures
 from hpq_device.search.filters import Filters
 from hpq_device.search.searcher import Searcher
-from hpq_device.state.database import fact
-from hpq_device.state.folder import State
-from hpq_device.streams.frame import Frame
+from hpq_device.store import writer
+from hpq_device.store.budget import evict
+from hpq_device.store.database import fact
+from hpq_device.store.deletion import Selection, delete
+from hpq_device.store.folder import State
+from hpq_device.store.writer import ArchiveWriter
 from hpq_edge import codes, sketches
 from hpq_edge.retrieval import unit
 

@@ -16,9 +16,9 @@ import numpy as np
 import psutil
 import pytest
 
-from hpq_device.streams import decoder, sources
-from hpq_device.streams.decoder import Decoder, Request
-from hpq_device.streams.sources import parse_source
+from hpq_device.capture import decoder, sources
+from hpq_device.capture.decoder import Decoder, Request
+from hpq_device.capture.sources import parse_source
 from hpq_edge.errors import UserError
 from hpq_edge.images import to_jpeg
 from tests.support import cli, free_port, pictures, process_family, refusal, running_daemon, wait_for, write_video

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from hpq_device.streams import demo
+from hpq_device.capture import demo
 from hpq_edge.images import to_jpeg
 from tests.support import cli, pictures, refusal, running_daemon, wait_for, write_folder, write_video
 
@@ -81,7 +81,7 @@ def test_a_killed_trainer_costs_no_frame_and_none_outlives_the_daemon(state):
 
 
 def test_real_clips_are_told_apart(shared_data, state, tmp_path):
-    from hpq_device.streams.files import file_frames
+    from hpq_device.capture.files import file_frames
 
     names = ("hall", "terrace", "board")
     clips = [[frame.pixels for frame in file_frames(shared_data / f"videos/{name}.mp4", 256)][:200] for name in names]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hpq_device.streams.files import file_frames
+from hpq_device.capture.files import file_frames
 from hpq_edge.errors import UserError
 from hpq_edge.images import scale, to_jpeg
 from hpq_edge.regions import Region

@@ -1,8 +1,8 @@
 import numpy as np
 
-from hpq_device.scenes.pool import Pool
-from hpq_device.state.database import connect
-from hpq_device.streams.frame import Frame
+from hpq_device.analysis.pool import Pool
+from hpq_device.capture.frame import Frame
+from hpq_device.store.database import connect
 
 
 def offer(pool, scene, cells):

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from hpq_device.scenes import shuffled
-from hpq_device.scenes.pool import Pool
-from hpq_device.scenes.scene import Sighting
-from hpq_device.scenes.tracker import SceneTracker
-from hpq_device.state.database import connect
-from hpq_device.streams.frame import Frame
+from hpq_device.analysis import shuffled
+from hpq_device.analysis.pool import Pool
+from hpq_device.analysis.scene import Sighting
+from hpq_device.analysis.tracker import SceneTracker
+from hpq_device.capture.frame import Frame
+from hpq_device.store.database import connect
 from hpq_edge.encoder import Encoder
 from hpq_edge.looks import cells_of
 from hpq_edge.retrieval import unit

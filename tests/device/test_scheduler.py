@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from hpq_device.generations.models import Models
-from hpq_device.rounds import scheduler
-from hpq_device.state.folder import State
+from hpq_device.jobs import scheduler
+from hpq_device.models.cache import Models
+from hpq_device.store.folder import State
 from hpq_edge.settings import Settings
 
 HOUR = 3600

@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hpq_device.streams import reader as readers
-from hpq_device.streams.decoder import Decoder
-from hpq_device.streams.files import file_frames, source_frames
-from hpq_device.streams.reader import Reading, StreamReader
-from hpq_device.streams.sources import parse_source
+from hpq_device.capture import reader as readers
+from hpq_device.capture.decoder import Decoder
+from hpq_device.capture.files import file_frames, source_frames
+from hpq_device.capture.reader import Reading, StreamReader
+from hpq_device.capture.sources import parse_source
 from hpq_edge.errors import UserError
 from hpq_edge.images import scale
 from tests.support import pictures, wait_for, write_folder, write_video

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import msgspec
 
-from hpq_device import changes
-from hpq_device.generations import health
-from hpq_device.generations.models import Models
-from hpq_device.rounds import jobs
+from hpq_device.daemon import changes
+from hpq_device.jobs import rounds as jobs
+from hpq_device.models import health
+from hpq_device.models.cache import Models
 from hpq_device.search.filters import Filters
 from hpq_device.search.searcher import Searcher
-from hpq_device.state import generations, samples
-from hpq_device.state.database import fact
-from hpq_device.state.folder import State
-from hpq_device.state.status import read_status
+from hpq_device.store import generations, samples
+from hpq_device.store.database import fact
+from hpq_device.store.folder import State
+from hpq_device.store.status import read_status
 from hpq_edge.job import Kept, Outcome
 from hpq_edge.settings import Settings
 from tests.support import attempt, pictures, running_daemon, wait_for, write_folder, write_video

@@ -29,7 +29,7 @@ def test_no_child_outlives_the_daemon_even_a_hung_one(state, tmp_path, ending):
     video = write_video(tmp_path / "clip.mp4", pictures(150) * 10)
     with running_daemon(state, "--stream", video, "--fps", 100, "--set", "round_samples=16") as server:
         children = [
-            wait_for(lambda m=m: child(server, m)) for m in ("hpq_device.streams.decoding", "hpq_export.trainer")
+            wait_for(lambda m=m: child(server, m)) for m in ("hpq_device.capture.decoding", "hpq_export.trainer")
         ]
         time.sleep(0.5)
         for each in children:
@@ -44,7 +44,7 @@ def test_a_decoder_that_crashes_costs_one_file(state, tmp_path):
     write_video(folder / "-long.mp4", pictures(150, size=128) * 2)
     with running_daemon(state, "--stream", folder, "--fps", 100, "--no-train") as server:
         wait_for(lambda: server.get("/v1/status").json()["frames"] > 1)
-        child(server, "hpq_device.streams.decoding").send_signal(signal.SIGSEGV)
+        child(server, "hpq_device.capture.decoding").send_signal(signal.SIGSEGV)
         wait_for(lambda: "decoder crashed" in server.log.read_text())
         write_folder(folder / "more", pictures(1, 2))
         wait_for(lambda: "more/0.jpg" in server.post("/v1/search?k=999", content=(folder / "0.jpg").read_bytes()).text)

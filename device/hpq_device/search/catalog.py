@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hpq_device.search.segment import Segment
-from hpq_device.state.database import Connection
+from hpq_device.store.database import Connection
 
 MEMORY_BYTES = 96_000_000
 SIGNATURE_MEMORY_BYTES = 32_000_000

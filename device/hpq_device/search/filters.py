@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpq_device.archive import blocks
 from hpq_device.search.segment import Segment
-from hpq_device.state.database import Connection
+from hpq_device.store import blocks
+from hpq_device.store.database import Connection
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hpq_device.archive.blocks import MAX_RUNS
-from hpq_device.generations.look import Probe
+from hpq_device.models.look import Probe
 from hpq_device.search import calibration
 from hpq_device.search.segment import Allowed, Segment
-from hpq_device.state.database import Connection
+from hpq_device.store.blocks import MAX_RUNS
+from hpq_device.store.database import Connection
 from hpq_edge import codes, sketches
 
 MANY_TIES = 256

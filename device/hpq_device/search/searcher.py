@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from hpq_device.archive import blocks
-from hpq_device.archive.reader import ArchiveReader
-from hpq_device.generations.look import Probe, probes_of
-from hpq_device.generations.models import Models
+from hpq_device.models.cache import Models
+from hpq_device.models.look import Probe, probes_of
 from hpq_device.search.catalog import Catalog
 from hpq_device.search.filters import Filters, Sieve
 from hpq_device.search.ranking import Ranking
 from hpq_device.search.segment import Segment
-from hpq_device.state.database import Connection, snapshot
+from hpq_device.store import blocks
+from hpq_device.store.archive import ArchiveReader
+from hpq_device.store.database import Connection, snapshot
 from hpq_edge import codes, sketches
 from hpq_edge.errors import UserError
 from hpq_edge.images import read_image

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpq_device.archive.blocks import START
 from hpq_device.search.signatures import Signatures, locate
-from hpq_device.state.database import Connection
+from hpq_device.store.blocks import START
+from hpq_device.store.database import Connection
 
 _WHOLE_NUMBERS = ("first_id", "last_id", "first_frame", "last_frame")
 HEADER = np.dtype([*((name, "i8") for name in _WHOLE_NUMBERS), ("stream", "O"), ("earliest", "f8"), ("latest", "f8")])

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from hpq_device.state.database import Connection
+from hpq_device.store.database import Connection
 from hpq_edge.sketches import SIGNATURE
 
 BLOCKS_AT_ONCE = 64  # they stay in the CPU's cache

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from hpq_device import overview
 from hpq_device.search.filters import Filters
 from hpq_device.search.searcher import MAX_HITS
+from hpq_device.store import overview
 from hpq_edge.errors import NotFoundError, UserError
 from hpq_edge.regions import PATTERN
 from hpq_server import shapes

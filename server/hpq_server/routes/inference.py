@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
-from hpq_device.state import generations
+from hpq_device.store import generations
 from hpq_edge.bundle import Manifest
 from hpq_edge.errors import NotFoundError, TooLargeError, UserError
 from hpq_server.endpoints import Endpoints, Service

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from hpq_device import changes, overview
-from hpq_device.generations.look import Look
-from hpq_device.state import generations
-from hpq_device.state.database import fact
+from hpq_device.daemon import changes
+from hpq_device.models.look import Look
+from hpq_device.store import generations, overview
+from hpq_device.store.database import fact
 from hpq_edge.bundle import Manifest
 from hpq_edge.images import read_image
 from hpq_server import shapes

@@ -10,9 +10,9 @@ from msgspec import Meta
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
-from hpq_device import changes, overview
-from hpq_device.state import events, watches
-from hpq_device.state.status import read_status
+from hpq_device.daemon import changes
+from hpq_device.store import events, overview, watches
+from hpq_device.store.status import read_status
 from hpq_edge.errors import NotFoundError
 from hpq_edge.images import to_jpeg
 from hpq_server import shapes

@@ -1,0 +1,17 @@
+import click
+
+from hpq_device.store.events import events_after
+from hpq_device.store.folder import State
+from hpq_edge.options import Invocation, local_time, shared_options
+
+
+@click.command()
+@click.option("--after", type=click.IntRange(0, 2**62), default=0, metavar="ID", help="Only events after this one.")
+@shared_options()
+def events(call: Invocation, after: int) -> None:
+    """List shifts, returns, rounds and changes of generation, in the order in which they were noticed."""
+    found = events_after(State(call.state).db, after)
+    if not found:
+        click.echo("No events yet.", err=True)
+    for event in found:
+        call.emit(event, f"{event['id']:>5}  {local_time(event['time'])}  {event['text']}")
