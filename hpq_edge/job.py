@@ -22,6 +22,7 @@ class Sample(Struct, frozen=True, kw_only=True):
     image: bytes  # an image file
     scene: int
     replay: bool = False  # from the replay buffer, not the pool
+    time: float | None = None  # of capture, by which it can be deleted
     video_time: float | None = None  # only a video's frames have one: a folder's order says nothing
     id: int | None = None  # in the state folder, if it is stored there
 

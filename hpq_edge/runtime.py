@@ -7,8 +7,17 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
+from hpq_edge.errors import UserError
+
+try:
+    import onnxruntime
+except ModuleNotFoundError as error:  # pip installs none on a Jetson, where only NVIDIA's build has CUDA
+    raise UserError(
+        "ONNX Runtime is not installed; on a Jetson, install onnxruntime-gpu from NVIDIA's index for your JetPack."
+    ) from error
+
+VERSION: str = onnxruntime.__version__
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
@@ -16,7 +25,6 @@ BATCH = 4  # larger batches fall out of a CPU's cache
 GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/nvgpu", "/dev/dxg")
 
 log = logging.getLogger(__name__)
-onnxruntime.set_default_logger_severity(4)  # failures arrive as exceptions; its own red lines only alarm
 
 
 def open_session(
@@ -51,8 +59,10 @@ def _proven_on_cuda(
 ) -> onnxruntime.InferenceSession:
     if CUDA not in onnxruntime.get_available_providers():
         raise RuntimeError("this build of ONNX Runtime has no CUDA provider")
+    onnxruntime.set_default_logger_severity(4)  # failures arrive as exceptions; its own red lines only alarm
     with contextlib.redirect_stdout(sys.stderr):  # it prints, and standard output is for results
-        onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed for torch
+        if hasattr(onnxruntime, "preload_dlls"):  # JetPack 6's 1.20 has none, and uses the system's CUDA
+            onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed for torch
         # TF32 would change codes, and the exhaustive search would stall on each new batch size.
         provider = (CUDA, {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"})
         session = onnxruntime.InferenceSession(graph, options, providers=[*_tensorrt(engines), provider, CPU])

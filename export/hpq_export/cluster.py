@@ -90,10 +90,17 @@ def _call(address: str, inputs: tuple, progress: Progress) -> tuple[bytes, bytes
                     stage = actor.progress.remote()
             return ray.get(result)
     except Exception as error:  # Ray's, gRPC's and the round's own share no narrower base
-        cause = str(getattr(error, "cause", error)).strip().splitlines() or [type(error).__name__]
         raise UserError(
-            f"The cluster at {address} failed ({cause[-1][:200]}); it needs the same Python, Ray and hpq-edge."
+            f"The cluster at {address} failed ({_cause_of(error)}); it needs the same Python, Ray and hpq-edge."
         ) from error
+
+
+def _cause_of(error: Exception) -> str:
+    """One line from an error of Ray's, which may hold a whole traceback."""
+    text = str(getattr(error, "cause", error)).strip() or type(error).__name__
+    # A mismatch lists the cluster's versions and then ours, over several lines.
+    start = text.find("Version mismatch")
+    return " ".join(text[start:].split())[:400] if start >= 0 else text.splitlines()[-1][:200]
 
 
 def _connected(connect: Callable[[], Any], disconnect: Callable[[], None]) -> Any:

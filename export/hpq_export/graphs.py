@@ -26,8 +26,8 @@ class _ImageToFeatures(nn.Module):
         self.to(dtype)
 
     def forward(self, image: Tensor) -> Tensor:
-        # Transposing while the pixels are still bytes moves a quarter of the data.
-        return self.network(image.permute(0, 3, 1, 2).to(self.gain.dtype) * self.gain + self.offset).float()
+        # The cast comes first, since it is all that TensorRT can do with bytes.
+        return self.network(image.to(self.gain.dtype).permute(0, 3, 1, 2) * self.gain + self.offset).float()
 
 
 class _FeaturesToCode(nn.Module):

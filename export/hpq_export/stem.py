@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-FLOAT_STEM = ["Transpose", "Cast", "Mul", "Add", "Conv", "Relu", "QuantizeLinear"]
+TO_FLOAT_PLANES = ("Cast", "Transpose")  # stored generations have them in either order
+FLOAT_STEM = [TO_FLOAT_PLANES, TO_FLOAT_PLANES, ("Mul",), ("Add",), ("Conv",), ("Relu",), ("QuantizeLinear",)]
 GROUP = 4  # pixels
 LARGEST_WEIGHT = 63  # without VNNI, x86 adds two products in 16 bits, and a white pixel must not overflow them
 
@@ -16,9 +17,9 @@ LARGEST_WEIGHT = 63  # without VNNI, x86 adds two products in 16 bits, and a whi
 def read_bytes_directly(graph: onnx.GraphProto) -> None:
     """Leaves a stem of any other form in float."""
     chain, name = [], "image"
-    for kind in FLOAT_STEM:
+    for kinds in FLOAT_STEM:
         readers = [node for node in graph.node if name in node.input]
-        if [node.op_type for node in readers] != [kind]:
+        if len(readers) != 1 or readers[0].op_type not in kinds:
             return
         chain.append(readers[0])
         name = readers[0].output[0]

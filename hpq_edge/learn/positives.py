@@ -41,8 +41,9 @@ class Positives(NamedTuple):
 
 def neighbour_space(directions: Tensor) -> Tensor:
     """Drops the weak components, evens out the strong ones a little, and averages each sample with its nearest."""
-    left, strengths, _ = torch.svd_lowrank(directions, min(COMPONENTS, *directions.shape), niter=4)
-    space = F.normalize(left * strengths ** (1 - WHITENING), dim=1)
+    # On the CPU, since some Jetson builds of torch fail in CUDA's linear algebra.
+    left, strengths, _ = torch.svd_lowrank(directions.cpu(), min(COMPONENTS, *directions.shape), niter=4)
+    space = F.normalize(left * strengths ** (1 - WHITENING), dim=1).to(directions.device)
     return F.normalize(space + space[nearest(space, _affordable(SMOOTHING, len(space)))].mean(1), dim=1)
 
 

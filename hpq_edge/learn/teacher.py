@@ -65,7 +65,8 @@ class FollowTeacher(Strategy):
         self.centre = inputs.mean(0)
         inputs = inputs - self.centre
         ridge = 0.1 * len(inputs) * torch.eye(inputs.shape[1], device=inputs.device)
-        fitted = torch.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ targets)
+        # On the CPU, since some Jetson builds of torch fail in CUDA's linear algebra.
+        fitted = torch.linalg.solve((inputs.T @ inputs + ridge).cpu(), (inputs.T @ targets).cpu()).to(inputs.device)
         self.map = nn.Parameter((fitted / fitted.std()).contiguous())
 
     def prepare(self) -> None:

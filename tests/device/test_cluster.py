@@ -10,6 +10,7 @@ import msgspec
 import psutil
 import pytest
 
+from hpq_edge.errors import UserError
 from hpq_edge.job import Job, RoundFolder
 from hpq_edge.settings import Settings
 from hpq_export import cluster
@@ -84,3 +85,14 @@ def test_the_device_refuses_what_a_cluster_wrongly_accepts(small_first, tmp_path
     cluster.run_on_cluster(folder, lambda *_: None)
     assert folder.candidate.exists()
     assert not folder.outcome().accepted
+
+
+def test_a_version_mismatch_names_both_sides(monkeypatch):
+    from ray._private.utils import check_version_info
+
+    def connect(*_, **__):
+        check_version_info({"ray_version": "2.1.0", "python_version": "3.7.1"}, "Ray Client")
+
+    monkeypatch.setattr("ray.init", connect)
+    with pytest.raises(UserError, match=rf"2\.1\.0 Python: 3\.7\.1 .* Python: 3\.{sys.version_info.minor}"):
+        cluster._call("ray://127.0.0.1:1", (), lambda *_: None)

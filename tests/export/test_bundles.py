@@ -119,3 +119,9 @@ def test_an_unusable_gpu_is_reported_and_the_cpu_takes_over(small_first, monkeyp
     monkeypatch.setattr(runtime, "GPU_DEVICE_FILES", (__file__,))
     assert Encoder(small_first).provider == runtime.CPU
     assert "GPU is present" in warnings[0]
+
+
+@pytest.mark.parametrize("half", [False, True])
+def test_only_a_cast_reads_a_float_graphs_bytes_as_tensorrt_demands(model, half):
+    nodes = graphs.backbone_graph(model, half).graph.node
+    assert [node.op_type for node in nodes if "image" in node.input] == ["Cast"]

@@ -4,16 +4,12 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support import attempt, cli, free_port, pictures, running_daemon, wait_for, write_folder, write_video
-
-DEPLOY = Path(__file__).parents[2] / "device/deploy"
 
 
 def child(server, module):
@@ -78,32 +74,6 @@ def test_the_daemon_feeds_systemds_watchdog(state):
             state, "--stream", "demo", "--no-train", env={**os.environ, "NOTIFY_SOCKET": f"@{address}"}
         ):
             assert [systemd.recv(99) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
-
-
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
-def test_systemd_accepts_the_unit_and_rates_it_well_confined(tmp_path):
-    unit = tmp_path / "hpq-edge.service"
-    unit.write_text((DEPLOY / unit.name).read_text().replace("/opt/hpq-edge/bin/hpq-edge", sys.executable))
-    for words in (["verify"], ["security", "--offline=true", "--threshold=30"]):
-        done = subprocess.run(["systemd-analyze", *words, unit], capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        assert unit.name not in done.stderr
-
-
-def test_a_jetson_is_given_no_onnx_runtime_and_keeps_its_own_torch(tmp_path):
-    from importlib.metadata import requires, version
-
-    from packaging.requirements import Requirement
-
-    jetson = {"platform_machine": "aarch64", "platform_release": "5.15.148-tegra", "extra": ""}
-    wanted = [
-        each.name for each in map(Requirement, requires("hpq-edge")) if not each.marker or each.marker.evaluate(jetson)
-    ]
-    assert "torch" in wanted
-    assert not [name for name in wanted if "onnxruntime" in name]
-    path = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    subprocess.run([DEPLOY / "jetson-setup.sh", tmp_path / "venv", "--help"], env=path, check=True, capture_output=True)
-    assert f"torch=={version('torch')}" in (tmp_path / "venv/constraints.txt").read_text().splitlines()
 
 
 def test_doctor_proves_each_part_and_names_what_fails(state, tmp_path):

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 class Models:
     def __init__(self, state: State, tensorrt: bool = False) -> None:
         self.state, self.tensorrt = state, tensorrt
+        if tensorrt:
+            engines.forbid_tf32()
         self.manifest = functools.lru_cache(4096)(lambda n: bundle.read_manifest(generations.folder_of(state, n)))
         self.head = functools.lru_cache(LOADED_HEADS)(lambda n: Head(generations.whole_folder_of(state, n)))
         self._bridge = functools.lru_cache(1)(self._load_bridge)

@@ -1,23 +1,27 @@
 """TensorRT engines. One can take minutes to build, so a process of its own does it while CUDA serves."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
-import onnxruntime
-
-from hpq_edge import bundle
-from hpq_edge.runtime import TENSORRT, open_session
+from hpq_edge import bundle, runtime
+from hpq_edge.encoder import Encoder
 from hpq_edge.system import end_with_parent
 
 
 def cache_of(folder: Path) -> Path:
     """Named by content, because TensorRT's own key ignores the weights and would run another generation's engine."""
-    return folder / f"tensorrt-{bundle.read_manifest(folder).sha256}-{onnxruntime.__version__}"
+    return folder / f"tensorrt-{bundle.read_manifest(folder).sha256}-{runtime.VERSION}-no-tf32"
 
 
 def built(folder: Path) -> Path | None:
     return cache if ((cache := cache_of(folder)) / "built").exists() else None
+
+
+def forbid_tf32() -> None:
+    """Keeps TensorRT from TF32, which would change codes. It has no option for that, and reads this variable once."""
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 
 
 def start_building(folder: Path) -> subprocess.Popen[bytes]:
@@ -27,8 +31,9 @@ def start_building(folder: Path) -> subprocess.Popen[bytes]:
 def main() -> None:
     end_with_parent()
     folder = Path(sys.argv[1])
-    session = open_session(bundle.read_encoder_graph(folder), cuda=True, engines=cache_of(folder))
-    if session.get_providers()[0] != TENSORRT:
+    forbid_tf32()
+    # Opened just as the daemon opens it: the cache's key holds the model file's name.
+    if Encoder(folder, engines=cache_of(folder)).provider != runtime.TENSORRT:
         sys.exit("TensorRT cannot run here, so encoding goes on without it; see `hpq-edge doctor`.")
     (cache_of(folder) / "built").touch()
 
