@@ -3,11 +3,14 @@
 import importlib
 import sqlite3
 import sys
+import warnings
 from typing import Any
 
 import click
 
 from hpq_edge.errors import UserError
+from hpq_edge.system import lack_of_files
+from hpq_edge.urls import hide_passwords
 
 COMMANDS = {
     "daemon": ("hpq_server.command", "Read streams, store codes, learn, and serve."),
@@ -21,6 +24,7 @@ COMMANDS = {
     "watches": ("hpq_device.cli.watches", "Name example images, to get an event when a stream looks like them."),
     "codes": ("hpq_device.cli.codes", "Write the archive's codes as NumPy, Parquet or a faiss index."),
     "delete": ("hpq_device.cli.delete", "Delete what a stream or a range of time left behind."),
+    "backup": ("hpq_device.cli.backup", "Copy the state folder whole, even while its daemon runs."),
     "evaluate": ("hpq_device.cli.evaluate", "Benchmark continual learning on a labelled folder."),
     "doctor": ("hpq_device.cli.doctor", "Check the install, the accelerator and the cameras."),
 }
@@ -38,14 +42,19 @@ class _LazyGroup(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Runs a command, and turns each failure that a user can mend into one sentence with no password in it."""
+        warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # read_image holds a limit of its own
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:  # it may quote an argument
+            raise click.UsageError(hide_passwords(error.format_message()), error.ctx) from None
         except UserError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(hide_passwords(str(error))) from None
         except BrokenPipeError:
             raise  # click ends quietly on it
         except (OSError, sqlite3.OperationalError) as error:
-            raise click.ClickException(f"{error}; check the path, its permissions and the free disk space.") from None
+            fix = lack_of_files() or "check the path, its permissions and the free disk space"
+            raise click.ClickException(f"{hide_passwords(str(error))}; {fix}.") from None
         except sqlite3.DatabaseError as error:
             raise click.ClickException(
                 f"state.sqlite is damaged ({error}); restore it, or use a new --state."

@@ -1,13 +1,13 @@
 """Still images: from a file's bytes to the picture that a viewer shows, at the encoder's size."""
 
 import contextlib
+import functools
 import io
 import threading
 from collections.abc import Iterable
-from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 import pi_heif
@@ -15,16 +15,18 @@ from PIL import ExifTags, Image, ImageOps
 
 from hpq_edge.errors import TooLargeError, UserError
 from hpq_edge.regions import Region
+from hpq_edge.times import tagged_time
 
-MAX_PIXELS, LARGE_PIXELS = 120_000_000, 16_000_000
+MAX_PIXELS = 120_000_000
+LARGE_PIXELS = 16_000_000  # larger images are decoded one at a time, since many at once would take gigabytes
 # Only plain raster formats: some of Pillow's others start outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF", "AVIF", "PPM", "JPEG2000", "QOI")
-
-pi_heif.register_heif_opener()
-Image.MAX_IMAGE_PIXELS = None  # `read_image` holds the limit, with a message of its own
-IMAGE_SUFFIXES = frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS)
-_OPENERS = [name for name in FORMATS if name in Image.OPEN]
-_LARGE_ONE_AT_A_TIME = threading.Lock()  # many at once would take gigabytes
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000", "QOI")
+IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .mpo .png .apng .webp .tif .tiff .bmp .gif .heic .heics .heif .heifs .hif "  # noqa: SIM905
+    ".avif .avifs .ppm .pgm .pbm .pnm .pfm .jp2 .j2k .j2c .jpc .jpf .jpx .qoi".split()
+)
+JPEG_START, JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_LARGE_ONE_AT_A_TIME = threading.Lock()
 Picturelike = str | PathLike[str] | bytes | Image.Image | np.ndarray
 
 
@@ -33,8 +35,11 @@ class NotAnImageError(UserError):
 
 
 class Picture(NamedTuple):
+    """A decoded image."""
+
     pixels: np.ndarray  # uint8 [size, size, 3]
     time: float | None  # of capture, where EXIF gives it
+    whole_size: tuple[int, int]  # the upright image's width and height, before any cut or scaling
 
 
 def named_as_image(path: Path) -> bool:
@@ -42,23 +47,72 @@ def named_as_image(path: Path) -> bool:
 
 
 def read_image(source: Path | bytes, size: int, name: str = "A stored image", region: Region | None = None) -> Picture:
+    """Decodes a file, turns it upright, cuts the region out and scales it. Errors call bytes by `name`."""
     name = str(source) if isinstance(source, Path) else name
     try:
-        with Image.open(source if isinstance(source, Path) else io.BytesIO(source), formats=_OPENERS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels; scale it down first.")
-            with _LARGE_ONE_AT_A_TIME if image.width * image.height > LARGE_PIXELS else contextlib.nullcontext():
-                time = _capture_time(image)
-                if not region:  # a JPEG can be decoded at a half, a quarter or an eighth of its size
-                    image.draft(None, (size * 3 // 2,) * 2)
-                ImageOps.exif_transpose(image, in_place=True)
-                return Picture(scale(_as_rgb(image.crop(region.box(*image.size)) if region else image), size), time)
+        with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+            try:
+                return _decode(file, size, region)
+            except OSError as error:
+                if "truncated" in str(error) and (picture := _decode_unfinished_jpeg(file, size, region)):
+                    return picture
+                raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise TooLargeError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels; scale it down first.") from error
     except MemoryError as error:
         raise TooLargeError(f"{name} needs more memory than there is; scale it down first.") from error
     except Image.UnidentifiedImageError as error:
         raise NotAnImageError(f"{name} is not an image; use JPEG, PNG, WebP, TIFF, HEIC or the like.") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         raise UserError(f"{name} cannot be read ({error}); replace it with a whole, readable image.") from error
+
+
+def _open(file: BinaryIO) -> Image.Image:
+    """HEIF is opened directly, since registering its plugin would change Pillow for the user's whole process."""
+    try:
+        return Image.open(file, formats=_known_formats())
+    except Image.UnidentifiedImageError:
+        file.seek(0)
+        if not pi_heif.is_supported(file.read(32)):
+            raise
+        file.seek(0)
+        return pi_heif.HeifImageFile(file)
+
+
+@functools.cache
+def _known_formats() -> list[str]:
+    Image.init()
+    return [name for name in FORMATS if name in Image.OPEN]
+
+
+def _decode(file: BinaryIO, size: int, region: Region | None) -> Picture:
+    with _open(file) as image:
+        width, height = image.size
+        if width * height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        with _LARGE_ONE_AT_A_TIME if width * height > LARGE_PIXELS else contextlib.nullcontext():
+            time = _capture_time(image.getexif())
+            if not region:  # a JPEG can be decoded at a half, a quarter or an eighth of its size
+                image.draft(None, (size * 3 // 2,) * 2)
+            stored_size = image.size
+            ImageOps.exif_transpose(image, in_place=True)
+            whole_size = (width, height) if image.size == stored_size else (height, width)
+            part = image.crop(region.box(*image.size)) if region else image
+            return Picture(scale(_as_rgb(part), size), time, whole_size)
+
+
+def _decode_unfinished_jpeg(file: BinaryIO, size: int, region: Region | None) -> Picture | None:
+    """The picture of a JPEG that lacks only its end marker, as some cameras write them.
+
+    Given the marker, a decoder makes up whatever is missing. So the picture is whole only if made-up bytes before
+    the marker change nothing.
+    """
+    file.seek(0)
+    content = file.read()
+    if not content.startswith(JPEG_START):
+        return None
+    plain, padded = (_decode(io.BytesIO(content + end), size, region) for end in (JPEG_END, b"\xa5" * 256 + JPEG_END))
+    return plain if np.array_equal(plain.pixels, padded.pixels) else None
 
 
 def each_of(images: Picturelike | Iterable[Picturelike]) -> Iterable[Picturelike]:
@@ -114,10 +168,17 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _capture_time(image: Image.Image) -> float | None:
-    exif = image.getexif().get_ifd(ExifTags.IFD.Exif)
-    taken, offset = exif.get(ExifTags.Base.DateTimeOriginal), exif.get(ExifTags.Base.OffsetTimeOriginal, "")
-    try:
-        return datetime.strptime(f"{taken}{offset}", "%Y:%m:%d %H:%M:%S" + ("%z" if offset else "")).timestamp()
-    except (ValueError, OverflowError):
+def _capture_time(exif: Image.Exif) -> float | None:
+    """The first of EXIF's three times that is filled in: of the exposure, of digitising, and of the last change."""
+    if not exif:
         return None
+    tags, names = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}, ExifTags.Base
+    for fields in (
+        (names.DateTimeOriginal, names.SubsecTimeOriginal, names.OffsetTimeOriginal),
+        (names.DateTimeDigitized, names.SubsecTimeDigitized, names.OffsetTimeDigitized),
+        (names.DateTime, names.SubsecTime, names.OffsetTime),
+    ):
+        clock, fraction, zone = (str(tags.get(field, "")).strip("\0 ") for field in fields)
+        if (seconds := tagged_time(clock + zone) or tagged_time(clock)) is not None:  # the zone may be blank
+            return seconds + (float(f"0.{fraction}") if fraction.isdecimal() and seconds % 1 == 0 else 0)
+    return None

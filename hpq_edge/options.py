@@ -1,16 +1,11 @@
 """The options that commands share. Those for settings are made from the schema."""
 
-import contextlib
 import functools
 import json
 import logging
-import math
-import re
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +13,7 @@ import click
 import platformdirs
 
 from hpq_edge import settings as schema
+from hpq_edge import times
 from hpq_edge.errors import UserError
 from hpq_edge.settings import Settings
 
@@ -37,20 +33,28 @@ Command = Callable[..., None]
 
 
 class _Time(click.ParamType):
+    """A time to select by. As a range's end, a date with no time of day means the end of that day."""
+
     name = "time"
 
+    def __init__(self, *, ends_range: bool = False, needs_clock: bool = False) -> None:
+        self.ends_range = ends_range
+        self.needs_clock = needs_clock
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        if re.fullmatch(r"(19|20)\d\d([01]\d([0-3]\d)?)?", value):  # as Unix seconds it would be in 1970
-            self.fail(f"write the date {value} with dashes, as in 2026-05-01.")
-        with contextlib.suppress(ValueError):
-            if not math.isnan(seconds := float(value)):
-                return seconds
-        with contextlib.suppress(ValueError):
-            return datetime.fromisoformat(value.replace("Z", "+00:00")).timestamp()
-        self.fail("give Unix seconds, or a local time such as '2026-05-01 14:30'.")
+        if times.is_whole_day(value) and self.needs_clock:
+            self.fail(f"say whether that day is included, with '{value} 23:59:59' or '{value} 00:00'.")
+        if times.is_whole_day(value) and self.ends_range:
+            value = f"{value.strip()} 23:59:59"
+        try:
+            return times.typed_time(value)
+        except UserError as error:
+            self.fail(str(error))
 
 
-TIME = _Time()
+SINCE = _Time()
+UNTIL = _Time(ends_range=True)
+EXACT_UNTIL = _Time(needs_clock=True)  # for what cannot be undone
 
 
 @dataclass(frozen=True)
@@ -133,7 +137,3 @@ def _log_to_standard_error() -> None:
         logger.addHandler(_StandardError())
         logger.setLevel(logging.INFO)
         logger.propagate = False
-
-
-def local_time(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

@@ -106,6 +106,12 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
     csi_pipeline: Annotated[str, about("The GStreamer source behind `csi0`; `{sensor}` stands for the number.")] = (
         "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),width=1280,height=720 ! nvvidconv"
     )
+    camera_mode: Annotated[
+        tuple[str, ...], about("A USB camera's format, size and rate, as in `mjpeg 1920x1080 30`; or NAME=that.")
+    ] = ()
+    trusted_certificates: Annotated[
+        tuple[str, ...], about("Cameras and brokers that sign their own certificates, each as HOST=SHA256.")
+    ] = ()
     host: Annotated[str, about("The address to listen on; any but loopback needs a token.")] = "127.0.0.1"
     port: Annotated[int, about("The port to listen on; 0 takes a free one.", ge=0, le=65535)] = 8470
     token: Annotated[str, about("If set, requests must carry `Authorization: Bearer TOKEN`.")] = ""

@@ -3,17 +3,39 @@
 import contextlib
 import ctypes
 import os
+import resource
 import signal
 import socket
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
+_SPARE_FILES = 8  # the failed work has closed its own by the time that we look
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def end_with_parent() -> None:
-    """The kernel kills this process when the thread that started it ends, even if it hangs."""
-    _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def end_with_parent(ending: signal.Signals = signal.SIGKILL) -> None:
+    """Has the kernel send this process that signal when the thread that started it ends."""
+    _LIBC.prctl(_PR_SET_PDEATHSIG, ending)
+
+
+def allow_many_files() -> None:
+    """Raises the limit on open files as far as a process may by itself."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def lack_of_files() -> str | None:
+    """The advice for a process that is near its limit of open files, or None if this one is not.
+
+    SQLite says only that it cannot open a file, which reads like a fault of the disk.
+    """
+    with contextlib.ExitStack() as opened:
+        try:
+            for _ in range(_SPARE_FILES):
+                opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        except OSError:
+            return "too many files are open, so raise the limit (ulimit -n, or LimitNOFILE in systemd)"
+    return None
 
 
 def keep_heaps_small() -> None:

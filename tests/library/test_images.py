@@ -1,4 +1,7 @@
 import io
+import subprocess
+import sys
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -58,3 +61,39 @@ def test_every_odd_real_image_opens_and_all_orientations_agree(shared_data):
     opened = {path: read_image(path, 32).pixels.astype(int) for path in (shared_data / "odd").glob("*/*")}
     upright = opened[shared_data / "odd/exif/Landscape_1.jpg"]
     assert all(np.abs(pixels - upright).mean() < 3 for path, pixels in opened.items() if path.parent.name == "exif")
+
+
+ORIGINAL, DIGITIZED, CHANGED, OFFSET, SUBSECONDS = 0x9003, 0x9004, 0x0132, 0x9011, 0x9291
+
+
+@pytest.mark.parametrize(
+    ("tags", "fraction"),
+    [
+        ({ORIGINAL: "2024:05:01 12:00:00", OFFSET: "   :  "}, 0),
+        ({ORIGINAL: "2024:05:01 12:00:00\0"}, 0),
+        ({ORIGINAL: "2024:05:01 12:00:00 ", SUBSECONDS: "25 "}, 0.25),
+        ({ORIGINAL: "2024-05-01 12:00:00"}, 0),
+        ({ORIGINAL: "2024-05-01T12:00:00"}, 0),
+        ({ORIGINAL: "    :  :     :  :  ", DIGITIZED: "2024:05:01 12:00:00"}, 0),
+        ({CHANGED: "2024:05:01 12:00:00"}, 0),
+    ],
+)
+def test_the_capture_time_as_cameras_really_write_it(tags, fraction):
+    exif = Image.Exif()
+    (exif if CHANGED in tags else exif.get_ifd(ExifTags.IFD.Exif)).update(tags)
+    file = saved(Image.fromarray(PICTURE), "JPEG", exif=exif)
+    assert read_image(file, 64).time == datetime(2024, 5, 1, 12).timestamp() + fraction
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_that_lacks_only_its_end_marker_is_read_and_one_that_lacks_more_is_not(progressive):
+    file = saved(Image.fromarray(PICTURE), "JPEG", progressive=progressive)
+    assert difference(file[:-2], read_image(file, 64).pixels) == 0
+    with pytest.raises(UserError, match="truncated"):
+        read_image(file[:-60], 64)
+
+
+def test_importing_changes_nothing_of_pillows():
+    settings = "(Image.MAX_IMAGE_PIXELS, dict(Image.OPEN))"
+    script = f"from PIL import Image; before = {settings}; import hpq_server.client; assert before == {settings}"
+    subprocess.run([sys.executable, "-c", script], check=True)

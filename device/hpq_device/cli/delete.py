@@ -1,12 +1,12 @@
 import click
 
-from hpq_edge.options import TIME, Invocation, shared_options
+from hpq_edge.options import EXACT_UNTIL, SINCE, Invocation, shared_options
 
 
 @click.command()
 @click.option("--stream", "stream_name", metavar="NAME", help="Only this stream's.")
-@click.option("--since", type=TIME, help="Unix seconds, or as in '2026-05-01 14:30'.")
-@click.option("--until", type=TIME, help="Likewise.")
+@click.option("--since", type=SINCE, help="Unix seconds, or as in '2026-05-01 14:30'.")
+@click.option("--until", type=EXACT_UNTIL, help="Likewise.")
 @shared_options()
 def delete(call: Invocation, stream_name: str | None, since: float | None, until: float | None) -> None:
     """Delete the codes, thumbnails, pool and replay images of a stream or a range of time, for good."""

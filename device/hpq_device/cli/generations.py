@@ -4,7 +4,8 @@ import click
 
 from hpq_device.store.folder import State
 from hpq_device.store.generations import folder_of, listing
-from hpq_edge.options import Invocation, local_time, shared_options
+from hpq_edge.options import Invocation, shared_options
+from hpq_edge.times import local_time
 
 
 @click.command()

@@ -1,6 +1,7 @@
 import click
 
-from hpq_edge.options import TIME, Invocation, local_time, shared_options
+from hpq_edge.options import SINCE, UNTIL, Invocation, shared_options
+from hpq_edge.times import local_time
 
 
 @click.command()
@@ -8,8 +9,8 @@ from hpq_edge.options import TIME, Invocation, local_time, shared_options
 @click.option("-k", type=int, default=10, show_default=True, help="Moments for each query.")
 @click.option("--stream", "stream_name", metavar="NAME", help="Only this stream's moments.")
 @click.option("--scene", type=click.IntRange(0, 2**62), metavar="N", help="Only this scene's.")
-@click.option("--since", type=TIME, default="-inf", help="Unix seconds, or as in '2026-05-01 14:30'.")
-@click.option("--until", type=TIME, default="inf", help="Likewise.")
+@click.option("--since", type=SINCE, default="-inf", help="Unix seconds, or as in '2026-05-01 14:30'.")
+@click.option("--until", type=UNTIL, default="inf", help="Likewise.")
 @shared_options("region")
 def search(
     call: Invocation,
