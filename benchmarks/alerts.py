@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 from common import hpq_edge, print_table, write_video
-from hpq_device.capture.files import file_frames
+from hpq_device.capture.finite import file_frames
 from hpq_edge.folders import media_files
 
 SIZE, SIDE, VISIT = 256, 115, 30

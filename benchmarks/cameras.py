@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from common import print_table
-from tests.device.test_cameras import rtsp_faults
+from testbed.cameras import rtsp_faults
 
 
 def rows():

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from common import hpq_edge, print_table
-from tests.faults import harness
+from testbed import faults
 
 
 def rows(work, kills):
@@ -22,13 +22,13 @@ def rows(work, kills):
         ("ingest, swaps, retirement and eviction", kills - kills // 20, False),
         ("real rounds", kills // 20, True),
     ):
-        states = list(harness.kills(*fresh(str(count)), count, training=training))
+        states = list(faults.kills(*fresh(str(count)), count, training=training))
         yield (
             f"a kill and a power cut during {name}",
             len(states),
             "{frames:,} frames and {rounds} rounds stored".format(**states[-1]),
         )
-    went_on = list(harness.failed_writes(*fresh("writes"), lambda writes: range(1, writes + 1)))
+    went_on = list(faults.failed_writes(*fresh("writes"), lambda writes: range(1, writes + 1)))
     yield (
         "the Nth write or sync fails, for every N",
         len(went_on),

@@ -10,13 +10,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+from hpq_device.analysis.scene import Sighting
+from hpq_device.analysis.tracker import SceneTracker
 from river.drift import ADWIN
 
 from common import hpq_edge, print_table
-from hpq_device.analysis.scene import Sighting
-from hpq_device.analysis.tracker import SceneTracker
-from hpq_device.capture.files import file_frames
-from hpq_device.capture.frame import Frame
+from hpq_device.capture.finite import file_frames
+from hpq_device.records import Frame
 from hpq_device.store.database import connect
 from hpq_edge.encoder import Encoder
 from hpq_edge.evaluation.tasks import read_dataset, split_into_tasks

@@ -15,3 +15,7 @@ class TooLargeError(UserError):
 
 class BusyError(UserError):
     """It cannot be done now, but may be later."""
+
+
+class StoppedError(UserError):
+    """Long work was ended on purpose, and did not fail."""

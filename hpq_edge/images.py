@@ -1,12 +1,13 @@
 """Still images: from a file's bytes to the picture that a viewer shows, at the encoder's size."""
 
 import contextlib
+import errno
 import functools
 import io
 import threading
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
@@ -42,7 +43,7 @@ class Picture(NamedTuple):
     whole_size: tuple[int, int]  # the upright image's width and height, before any cut or scaling
 
 
-def named_as_image(path: Path) -> bool:
+def named_as_image(path: PurePath) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
@@ -64,6 +65,8 @@ def read_image(source: Path | bytes, size: int, name: str = "A stored image", re
     except Image.UnidentifiedImageError as error:
         raise NotAnImageError(f"{name} is not an image; use JPEG, PNG, WebP, TIFF, HEIC or the like.") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):  # not the image's fault
+            raise
         raise UserError(f"{name} cannot be read ({error}); replace it with a whole, readable image.") from error
 
 

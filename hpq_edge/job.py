@@ -19,15 +19,20 @@ Progress = Callable[[str, float], None]  # a stage's name, and the share of it t
 
 
 class Sample(Struct, frozen=True, kw_only=True):
+    """An image that a round trains on."""
+
     image: bytes  # an image file
     scene: int
     replay: bool = False  # from the replay buffer, not the pool
-    time: float | None = None  # of capture, by which it can be deleted
+    stream: str | None = None  # with the time of capture, what a deletion selects by
+    time: float | None = None
     video_time: float | None = None  # only a video's frames have one: a folder's order says nothing
     id: int | None = None  # in the state folder, if it is stored there
 
 
 class Job(Struct, frozen=True, kw_only=True):
+    """What the trainer is asked to do."""
+
     kind: Kind = "round"
     model: ModelSettings
     training: TrainingSettings
@@ -45,6 +50,8 @@ class Kept(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
+    """The gate's verdict, and the samples that make the next replay buffer."""
+
     accepted: bool
     reason: str
     measures: dict[str, float] = {}
@@ -52,10 +59,13 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
 
 class RoundFolder:
+    """The folder through which the device and the trainer talk."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.candidate, self.samples_file = path / "candidate", path / "samples.msgpack"
         self.job_file = path / "job.json"
+        self.withdrawn = path / "withdrawn"  # a deletion leaves it, to stop a round that has the deleted images
         self.evidence = path / "evidence.safetensors"  # by which another machine can repeat the gate
 
     def write_job(self, job: Job, samples: Iterable[Sample] = ()) -> None:

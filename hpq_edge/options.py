@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 import platformdirs
 
 from hpq_edge import settings as schema
@@ -59,39 +60,43 @@ EXACT_UNTIL = _Time(needs_clock=True)  # for what cannot be undone
 
 @dataclass(frozen=True)
 class Invocation:
+    """What the shared options of one command line amount to."""
+
     state: Path
     settings: Settings
     json: bool
-    typed: frozenset[str]  # the settings that come from the command line, not from a file
+    typed_settings: frozenset[str]  # those that come from the command line, not from a file
 
-    def emit(self, record: dict[str, Any], text: str) -> None:
-        """One result, for a program or for a person."""
-        click.echo(json.dumps(record) if self.json else text)
+    def emit(self, record: object, text: str) -> None:
+        """Prints one result, for a program or for a person."""
+        click.echo(json.dumps(msgspec.to_builtins(record)) if self.json else text)
 
 
 def shared_options(*setting_names: str) -> Callable[[Command], Command]:
-    """Adds the shared options and one for each named setting, and passes them on as an `Invocation`."""
+    """Adds the shared options and one for each named setting, and passes them on as an `Invocation`.
+
+    A group's function runs only when it has no subcommand. Its options may stand before or after one.
+    """
+    path = click.Path(path_type=Path)
+    options = [
+        *map(_setting_option, setting_names),
+        click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any other setting."),
+        click.option("--config", type=path, metavar="FILE", help="A TOML file of settings."),
+        click.option("--state", type=path, metavar="DIR", help="The state folder. [default: your data folder]"),
+        click.option("--json", "as_json", is_flag=True, help="Print JSON Lines."),
+    ]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def run(
-            state: Path | None, config: Path | None, as_json: bool, assignments: tuple[str, ...], **rest: Any
-        ) -> None:
+        def run(**values: Any) -> None:
+            context = click.get_current_context()
+            if context.invoked_subcommand:
+                return
+            for name, value in context.parent.params.items() if context.parent else ():
+                values[name] = values.get(name) or value
             _log_to_standard_error()
-            flags = {name: value for name in setting_names if (value := rest.pop(name)) not in (None, ())}
-            typed = {**_assigned(assignments), **flags}
-            settings = Settings({**(schema.read_settings_file(config) if config else {}), **typed})
-            state = state or platformdirs.user_data_path("hpq-edge")
-            command(Invocation(state, settings, as_json, frozenset(typed)), **rest)
+            command(_invocation(values, setting_names), **values)
 
-        path = click.Path(path_type=Path)
-        options = [
-            *map(_setting_option, setting_names),
-            click.option("--set", "assignments", multiple=True, metavar="NAME=VALUE", help="Any other setting."),
-            click.option("--config", type=path, metavar="FILE", help="A TOML file of settings."),
-            click.option("--state", type=path, metavar="DIR", help="The state folder. [default: your data folder]"),
-            click.option("--json", "as_json", is_flag=True, help="Print JSON Lines."),
-        ]
         decorated: Command = run
         for option in reversed(options):
             decorated = option(decorated)
@@ -100,34 +105,53 @@ def shared_options(*setting_names: str) -> Callable[[Command], Command]:
     return decorate
 
 
+def _invocation(values: dict[str, Any], setting_names: tuple[str, ...]) -> Invocation:
+    """Takes the shared options out of `values`."""
+    flags = {name: values.pop(name) for name in setting_names}
+    typed = _assigned(values.pop("assignments")) | {
+        name: flag for name, flag in flags.items() if flag not in (None, ())
+    }
+    config = values.pop("config")
+    settings = Settings({**(schema.read_settings_file(config) if config else {}), **typed})
+    state = values.pop("state") or platformdirs.user_data_path("hpq-edge")
+    return Invocation(state, settings, values.pop("as_json"), frozenset(typed))
+
+
 def _setting_option(name: str) -> Callable[[Command], Command]:
-    flag, default, text = name.replace("_", "-"), schema.FIELDS[name].default, schema.description(name)
+    flag = name.replace("_", "-")
+    default = schema.FIELDS[name].default
+    text = schema.description(name)
     if isinstance(default, bool):
         return click.option(f"--{flag}/--no-{flag}", name, default=None, help=text)
-    several, choices = isinstance(default, tuple), schema.choices(name)
-    text += f" One of: {', '.join(choices)}." * bool(choices) + " Repeatable." * several
-    text += f" [default: {', '.join(default) if several else default}]" * (default not in ("", ()))
+    is_list = isinstance(default, tuple)
+    if choices := schema.choices(name):
+        text += f" One of: {', '.join(choices)}."
+    if is_list:
+        text += " Repeatable."
+    if default not in ("", ()):
+        text += f" [default: {', '.join(default) if is_list else default}]"
     metavar = "N" if isinstance(default, int | float) else {"stream": "SRC", "region": "WxH+X+Y"}.get(name, "NAME")
-    return click.option(f"--{flag}", name, multiple=several, metavar=metavar, help=text)
+    return click.option(f"--{flag}", name, multiple=is_list, metavar=metavar, help=text)
 
 
 def _assigned(assignments: tuple[str, ...]) -> dict[str, Any]:
+    """Reads each NAME=VALUE of `--set`. Commas part the entries of a list."""
     values: dict[str, Any] = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         name = name.strip().replace("-", "_")
         if not equals:
             raise UserError(f"--set {name} has no value; write it as NAME=VALUE.")
-        several = name in schema.FIELDS and isinstance(schema.FIELDS[name].default, tuple)
-        values[name] = [part.strip() for part in value.split(",") if part.strip()] if several else value.strip()
+        is_list = name in schema.FIELDS and isinstance(schema.FIELDS[name].default, tuple)
+        values[name] = [part.strip() for part in value.split(",") if part.strip()] if is_list else value.strip()
     return values
 
 
 class _StandardError(logging.Handler):
+    """Looks `sys.stderr` up for each record, since a live display redirects it."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(
-            self.format(record), file=sys.stderr, flush=True
-        )  # looked up each time, since a live display redirects it
+        print(self.format(record), file=sys.stderr, flush=True)
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """The part of a picture that is cut out before scaling."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from hpq_edge.errors import UserError
@@ -73,5 +73,6 @@ def named_regions(texts: Iterable[str]) -> dict[str, Region]:
     return {name.strip(): Region(geometry) for name, _, geometry in (text.rpartition("=") for text in texts)}
 
 
-def region_of(stream: str, regions: dict[str, Region]) -> Region | None:
+def region_of(stream: str, regions: Mapping[str, Region]) -> Region | None:
+    """The stream's own region, or else the one for every stream."""
     return regions.get(stream, regions.get(""))

@@ -31,7 +31,7 @@ def signs(signatures: np.ndarray) -> np.ndarray:
     return 2 * np.unpackbits(signatures.view(np.uint8)).reshape(-1, DIMENSIONS).astype(np.float32) - 1
 
 
-def unlikeness(queries: np.ndarray, owners: np.ndarray, signatures: np.ndarray) -> np.ndarray:
+def signature_distances(queries: np.ndarray, owners: np.ndarray, signatures: np.ndarray) -> np.ndarray:
     """From the sketch `queries[owner]` to each signature: 0 for the same picture, about 1 for an unrelated one."""
     # Whole numbers add up exactly in any order, so equal signatures tie.
     weights = np.round(queries * (2**20 / np.maximum(np.abs(queries).sum(1, keepdims=True), 1e-9))).astype(np.float32)

@@ -23,7 +23,7 @@ _WRITTEN = re.compile(rf"{_DATE}(?:(?:T| +){_CLOCK} ?(?P<zone>Z|UTC|[+-]\d\d(?::
 
 _NAMED_DATE = r"(?<!\d)(?P<year>(?:19|20)\d\d)[-_./]?(?P<month>[01]\d)[-_./]?(?P<day>[0-3]\d)"
 _NAMED_CLOCK = r"(?P<hour>[0-2]\d)[-_.:h]?(?P<minute>[0-5]\d)[-_.:m]?(?P<second>[0-5]\d)"
-_NAMED_ENDING = r"(?:(?:\.|(?=\d)|-(?=\d{6}\.))(?P<fraction>\d{3}|\d{6}))?(?!\d)(?P<zone>Z)?(?: (?P<half>[AP]M))?"
+_NAMED_ENDING = r"(?:(?:\.|(?=\d)|-(?=\d{6}$))(?P<fraction>\d{3}|\d{6}))?(?!\d)(?P<zone>Z)?(?: (?P<half>[AP]M))?"
 _NAMED_FORMS = (
     re.compile(rf"{_NAMED_DATE}(?:[-_T ]{{0,2}}|\sat\s){_NAMED_CLOCK}{_NAMED_ENDING}[^/]*$"),
     # A folder for each day, as in 2024-05-01/001/dav/12/12.00.00-12.15.00.dav. Six bare digits there may be a counter.
@@ -45,7 +45,7 @@ def tagged_time(text: str) -> float | None:
 def named_time(path: PurePath) -> float | None:
     """The time in a name such as ch01_20240501_120000.mp4 or 1714557600.jpg, or None."""
     # Screenshots on a Mac have a narrow space before PM.
-    text = "/".join(path.parts[-7:]).replace("\u202f", " ")
+    text = "/".join([*path.parent.parts[-6:], path.stem]).replace("\u202f", " ")
     for form in _NAMED_FORMS:
         if (match := form.search(text)) and (seconds := _seconds(match)) is not None:
             return seconds

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from hpq_edge.job import Job, RoundFolder
 from hpq_edge.settings import Settings
-from tests.support import cli
+from testbed.commands import cli
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run two at a time, and spinning threads would fight
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)

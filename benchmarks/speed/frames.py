@@ -9,11 +9,11 @@ import numpy as np
 import psutil
 
 from common import hpq_edge, repeated, serving, write_video
-from hpq_device.capture.files import file_frames
+from hpq_device.capture.finite import file_frames
 from hpq_edge.looks import cells_of
 from speed.bench import cpu_seconds, row
-from tests.device.test_cameras import PASSWORD, rtsp_camera
-from tests.support import free_port
+from testbed.cameras import PASSWORD, rtsp_camera
+from testbed.commands import free_port
 
 LIVE_SECONDS = 20
 

@@ -1,6 +1,9 @@
 """A typed client for the server. It needs neither torch nor ONNX Runtime."""
 
+import contextlib
+import functools
 import io
+import os
 import time
 from collections.abc import Iterable, Iterator
 from os import PathLike
@@ -29,7 +32,10 @@ class ServerError(UserError):
 
 
 class Client:
-    """An image is a path, a file's bytes, a Pillow image or a uint8 RGB array."""
+    """A connection to a daemon, with a method for each route.
+
+    An image is a path, a file's bytes, a Pillow image or a uint8 RGB array.
+    """
 
     def __init__(self, url: str = "http://127.0.0.1:8470", token: str = "", timeout: float = 130) -> None:
         headers = {"Accept": "application/msgpack"} | ({"Authorization": f"Bearer {token}"} if token else {})
@@ -76,7 +82,7 @@ class Client:
     def latest_codes(self) -> list[shapes.Run]:
         return self._ask(shapes.Codes, "GET", "/v1/codes/latest").codes
 
-    def moments(self, limit: int = 24) -> list[shapes.Span]:
+    def moments(self, limit: int = 24) -> list[shapes.Item]:
         return self._ask(shapes.Moments, "GET", "/v1/moments", limit=limit).moments
 
     def thumbnail(self, id: int) -> bytes:
@@ -143,22 +149,31 @@ class Client:
     def unwatch(self, name: str) -> None:
         self._send("DELETE", f"/v1/watches/{quote(name, safe='')}")
 
+    def backup(self, tar_file: str | PathLike[str]) -> None:
+        """Saves a copy of the state folder as a tar file, which unpacks to a folder that `--state` opens."""
+        reply = self._send("GET", "/v1/backup", streamed=True)
+        with contextlib.closing(reply), open(tar_file, "wb", opener=functools.partial(os.open, mode=0o600)) as file:
+            file.writelines(reply.iter_bytes())
+
     def _ask(self, shape: type[Shape], method: str, path: str, images: Any = None, **parameters: Any) -> Shape:
         return msgspec.msgpack.decode(self._send(method, path, images, **parameters).content, type=shape)
 
-    def _send(self, method: str, path: str, images: Any = None, **parameters: Any) -> httpx.Response:
+    def _send(
+        self, method: str, path: str, images: Any = None, streamed: bool = False, **parameters: Any
+    ) -> httpx.Response:
         files = [] if images is None else list(map(_as_file, each_of(images)))
         body: dict[str, Any] = (
             {"content": files[0]} if len(files) == 1 else {"files": [("image", file) for file in files]}
         )
         given = {name: value for name, value in parameters.items() if value is not None}
         try:
-            reply = self._http.request(method, path, params=given, **body)
+            reply = self._http.send(self._http.build_request(method, path, params=given, **body), stream=streamed)
         except httpx.TransportError as error:
             raise ServerError(
                 f"{self._http.base_url} does not answer ({error}); start `hpq-edge daemon`.", 0
             ) from error
         if reply.is_error:
+            reply.read()
             ours = "msgpack" in reply.headers.get("content-type", "")
             raise ServerError(msgspec.msgpack.decode(reply.content)["error"] if ours else reply.text, reply.status_code)
         return reply
@@ -169,6 +184,6 @@ def _as_file(image: Picturelike) -> bytes:
         return image
     if isinstance(image, str | PathLike):
         return Path(image).read_bytes()
-    picture, file = upright_rgb(image), io.BytesIO()
-    picture.save(file, "PNG", compress_level=1)
+    file = io.BytesIO()
+    upright_rgb(image).save(file, "PNG", compress_level=1)
     return file.getvalue()

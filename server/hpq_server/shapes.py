@@ -1,188 +1,144 @@
-"""What the routes answer. The OpenAPI description and the client are both made from these."""
+"""What the routes answer. The OpenAPI description and the client are both made from these.
 
-from typing import Literal
+The records themselves are the device's. This module adds the replies that wrap them.
+"""
 
 from msgspec import Struct
 
+from hpq_device.records import (
+    Budget,
+    Codebooks,
+    CodePage,
+    Event,
+    Exemplar,
+    Generation,
+    Hit,
+    Item,
+    Replay,
+    Run,
+    Sample,
+    Span,
+    Status,
+    Stream,
+    Stretch,
+    Swap,
+    Timeline,
+    Training,
+    Watch,
+)
+
+__all__ = [
+    "Budget",
+    "CodePage",
+    "Codebooks",
+    "Codes",
+    "Done",
+    "Encoded",
+    "Error",
+    "Event",
+    "Events",
+    "Exemplar",
+    "Exemplars",
+    "Generation",
+    "Generations",
+    "Health",
+    "Hit",
+    "Hits",
+    "Item",
+    "Live",
+    "Moments",
+    "Replay",
+    "Run",
+    "Sample",
+    "Span",
+    "Status",
+    "Stream",
+    "Stretch",
+    "Swap",
+    "Timeline",
+    "Timelines",
+    "Training",
+    "Watch",
+    "Watches",
+]
+
 
 class Error(Struct):
+    """The cause of a refusal, and its fix."""
+
     error: str
 
 
-class Health(Struct):
+class Health(Struct, omit_defaults=True):
+    """Whether the daemon is healthy, and if not, why."""
+
     ok: bool
     error: str = ""
 
 
+class Done(Struct):
+    """The request was carried out."""
+
+    ok: bool = True
+
+
 class Encoded(Struct):
-    """With several images, `code` has an entry for each."""
+    """An image's code. With several images, `code` has an entry for each."""
 
     generation: int
     code: list[int | list[int]]
 
 
-class Span(Struct):
-    id: int
-    stream: str
-    frame: int
-    last_frame: int
-    time: float
-    generation: int
-
-
-class Run(Span):
-    code: list[int]
-
-
-class Hit(Span):
-    source: str
-    distance: float
-
-
 class Hits(Struct):
-    """With several images, `hits` has a list for each."""
+    """An image's hits, the nearest first. With several images, `hits` has a list for each."""
 
     hits: list[Hit | list[Hit]]
 
 
+class Live(Struct):
+    """The generation that is live."""
+
+    generation: int
+    pinned: bool
+
+
 class Codes(Struct):
+    """A list of runs."""
+
     codes: list[Run]
 
 
-class CodePage(Codes):
-    next: int
-    evicted: bool
-
-
 class Moments(Struct):
-    moments: list[Span]
+    """A list of moments."""
 
-
-class Event(Struct):
-    id: int
-    type: str
-    stream: str | None
-    frame: int | None
-    time: float
-    scene: int | None
-    generation: int | None
-    reason: str | None
-    watch: str | None
-    text: str
+    moments: list[Item]
 
 
 class Events(Struct):
+    """A list of events."""
+
     events: list[Event]
 
 
-class Generation(Struct):
-    generation: int
-    live: bool
-    pinned: bool
-    precision: str | None
-    kept: Literal["whole", "bridged", "damaged"]
-    origin: str
-    time: float
-    reason: str
-
-
 class Generations(Struct):
+    """A list of generations."""
+
     generations: list[Generation]
 
 
-class Live(Struct):
-    generation: int
-    pinned: bool
-
-
-class Codebooks(Struct):
-    codewords: list[list[list[float]]]
-    curvatures: list[float]
-
-
-class Exemplar(Struct):
-    """The share of the training images that a codeword is nearest to, and the most typical of them."""
-
-    share: float
-    samples: list[int]
-
-
 class Exemplars(Struct):
+    """An exemplar for each codeword of each codebook."""
+
     exemplars: list[list[Exemplar]]
 
 
-class Training(Struct):
-    stage: str
-    done: float
-
-
-class Stream(Struct):
-    name: str
-    source: str
-    frames: int
-    condition: str
-
-
-class Status(Struct):
-    frames: int
-    dropped: int
-    deleted: int
-    generation: int
-    scenes: int
-    rounds: int
-    replay: dict[str, int]
-    pool: int
-    provider: str | None
-    bytes: int
-    running: bool
-    url: str
-    training: Training | None
-    problem: str | None
-    streams: list[Stream]
-
-
-class Stretch(Struct):
-    frame: int
-    scene: int
-
-
-class Swap(Struct):
-    frame: int
-    generation: int
-
-
-class Timeline(Struct):
-    stream: str
-    frames: int
-    scenes: list[Stretch]
-    generations: list[Swap]
-
-
 class Timelines(Struct):
+    """A timeline for each stream."""
+
     timelines: list[Timeline]
 
 
-class Sample(Struct):
-    id: int
-    scene: int
-    difficulty: float
-
-
-class Replay(Struct):
-    easy: list[Sample]
-    medium: list[Sample]
-    hard: list[Sample]
-
-
-class Watch(Struct):
-    name: str
-    examples: int
-    matching: list[str]
-
-
 class Watches(Struct):
+    """A list of watches."""
+
     watches: list[Watch]
-
-
-class Done(Struct):
-    ok: bool = True

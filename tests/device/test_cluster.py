@@ -14,17 +14,9 @@ from hpq_edge.errors import UserError
 from hpq_edge.job import Job, RoundFolder
 from hpq_edge.settings import Settings
 from hpq_export import cluster
-from tests.support import (
-    cli,
-    free_port,
-    pictures,
-    process_family,
-    refusal,
-    running_daemon,
-    samples,
-    wait_for,
-    write_folder,
-)
+from testbed.commands import cli, free_port, process_family, refusal, running_daemon, wait_for
+from testbed.media import pictures, write_folder
+from testbed.rounds import samples
 
 
 @contextlib.contextmanager

@@ -10,7 +10,8 @@ from hpq_edge.evaluation.presets import PRESETS
 from hpq_edge.evaluation.tasks import read_dataset, split_into_tasks
 from hpq_edge.settings import Settings
 from hpq_export.jobs import run_job
-from tests.support import cli, pictures, write_folder
+from testbed.commands import cli
+from testbed.media import pictures, write_folder
 
 
 def quiet(stage, done):

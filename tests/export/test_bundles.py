@@ -19,7 +19,7 @@ from hpq_edge.retrieval import directions, unit
 from hpq_export import graphs, int8
 from hpq_export.parity import check_parity
 from hpq_export.shipping import BackboneGraph, ship
-from tests.support import pictures
+from testbed.media import pictures
 
 IMAGES = np.stack([image for scene in range(4) for image in pictures(16, scene, step=20)])
 

@@ -8,36 +8,34 @@ import sys
 import pytest
 
 from hpq_edge.images import to_jpeg
-from tests.faults import harness
-from tests.support import cli, pictures, refusal, running_daemon, wait_for, write_folder, write_video
+from testbed import faults
+from testbed.commands import cli, refusal, running_daemon, wait_for
+from testbed.media import pictures, write_folder, write_video
+from tests.needs import needs
 
-needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler to inject faults")
-
-
-def frames(server):
-    return server.get("/v1/status").json()["frames"]
+needs_compiler = needs("cc")  # to inject faults
 
 
 @needs_compiler
 def test_state_survives_kills_and_power_cuts(state, tmp_path):
-    *_, last = harness.kills(state, tmp_path, 5, seed=1)
-    assert last["frames"] > 0
+    *_, last = faults.kills(state, tmp_path, 5, seed=1)
+    assert last.frames > 0
 
 
 @needs_compiler
 def test_the_power_cut_really_loses_what_was_not_synced(tmp_path):
     (folder := tmp_path / "folder").mkdir()
-    harness.treat_as_synced(folder, synced := tmp_path / "synced")
+    faults.treat_as_synced(folder, synced := tmp_path / "synced")
     script = "import os; from pathlib import Path; from hpq_edge.files import write_whole as w; os.chdir('folder');"
     script += "w(Path('safe'), b'a' * 9999); Path('unsafe').write_bytes(b'a' * 9999)"
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=harness.with_shim(tmp_path, folder, synced=synced))
-    harness.after_power_cut(folder, cut := tmp_path / "cut", synced, random.Random(0))
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=faults.with_shim(tmp_path, folder, synced=synced))
+    faults.after_power_cut(folder, cut := tmp_path / "cut", synced, random.Random(0))
     assert [path.name for path in cut.iterdir() if path.read_bytes() == b"a" * 9999] == ["safe"]
 
 
 @needs_compiler
 def test_any_write_may_fail(state, tmp_path):
-    went_on = list(harness.failed_writes(state, tmp_path, lambda writes: range(3, writes, writes // 5)))
+    went_on = list(faults.failed_writes(state, tmp_path, lambda writes: range(3, writes, writes // 5)))
     assert any(went_on)
 
 
@@ -45,14 +43,14 @@ def test_any_write_may_fail(state, tmp_path):
 def test_a_disk_that_turns_read_only_costs_no_frame_of_a_file(state, tmp_path):
     video, switch = write_video(tmp_path / "clip.mp4", pictures(150)), tmp_path / "switch"
     options = ("--stream", video, "--stream", "demo", "--fps", 50, "--no-train")
-    with running_daemon(state, *options, env=harness.with_shim(tmp_path, state, switch=switch)) as server:
-        wait_for(lambda: frames(server))
+    with running_daemon(state, *options, env=faults.with_shim(tmp_path, state, switch=switch)) as server:
+        wait_for(server.frames)
         switch.write_bytes(bytes(errno.EROFS))
         wait_for(lambda: "cannot be written" in server.get("/healthz").text)
         assert server.post("/v1/search", content=to_jpeg(pictures(1)[0])).json()["hits"]
         switch.unlink()
         wait_for(lambda: "clip has ended" in server.log.read_text())
-        status = wait_for(lambda: server.get("/healthz").status_code == 200 and server.get("/v1/status").json())
+        status = wait_for(lambda: server.get("/healthz").status_code == 200 and server.status())
     assert [stream["frames"] for stream in status["streams"] if stream["name"] == "clip"] == [150]
     assert status["dropped"] > 0
 
@@ -69,18 +67,18 @@ def small_disk(tmp_path):
 def test_a_full_disk_takes_thumbnails_and_no_code_and_storing_resumes(state, small_disk, tmp_path):
     state, photos = shutil.copytree(state, small_disk / "state"), write_folder(tmp_path / "photos", pictures(140))
     with running_daemon(state, "--stream", photos, "--no-train", log_folder=tmp_path) as server:
-        wait_for(lambda: frames(server) == 140)
+        wait_for(lambda: server.frames() == 140)
         with pytest.raises(OSError, match="No space"), (small_disk / "filler").open("wb", 0) as filler:
             while True:
                 filler.write(bytes(65536))
         write_folder(photos / "later", pictures(140, 1))
-        wait_for(lambda: frames(server) == 280)
+        wait_for(lambda: server.frames() == 280)
         assert server.get("/v1/thumbnails/1").status_code == 404
-        assert len(server.get("/v1/codes").json()["codes"]) == 280
+        assert len(server.runs()) == 280
         (small_disk / "filler").unlink()
         wait_for((state / "reserve").exists)
         write_folder(photos / "last", pictures(3, 2))
-        wait_for(lambda: frames(server) == 283)
+        wait_for(lambda: server.frames() == 283)
         assert server.get("/v1/thumbnails/283").status_code == server.get("/healthz").status_code == 200
 
 

@@ -16,7 +16,7 @@ from hpq_device.models import engines
 from hpq_edge import runtime
 from hpq_edge.learn.hardware import training_device
 from hpq_edge.settings import TrainingSettings
-from tests.support import refusal
+from testbed.commands import refusal
 
 DEPLOY = Path(__file__).parents[2] / "device/deploy"
 JETSON = {"platform_machine": "aarch64", "platform_release": "5.15.148-tegra", "python_version": "3.10"}

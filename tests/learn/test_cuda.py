@@ -10,8 +10,8 @@ from hpq_edge import bundle, methods
 from hpq_edge.learn.cuda_graph import WARM_UP_STEPS
 from hpq_edge.learn.lesson import frozen_copy
 from hpq_edge.learn.loop import train
+from testbed.rounds import run_round, samples
 from tests.learn.lessons import small_lesson
-from tests.support import run_round, samples
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

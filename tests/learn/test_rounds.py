@@ -15,7 +15,8 @@ from hpq_edge.learn.quick_layers import quick_layers
 from hpq_edge.learn.replay import distinct
 from hpq_edge.retrieval import directions
 from hpq_edge.settings import ModelSettings, Settings
-from tests.support import pictures, run_round, samples
+from testbed.media import pictures
+from testbed.rounds import run_round, samples
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 from hpq_edge import images
 from hpq_edge.errors import TooLargeError, UserError
 from hpq_edge.images import read_image
-from tests.support import pictures
+from testbed.media import pictures
 
 PICTURE = pictures(1, scene=1)[0]
 GREY = np.asarray(Image.fromarray(PICTURE).convert("L"))

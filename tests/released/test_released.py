@@ -1,13 +1,16 @@
 """State folders and bundles that released commits wrote (see freeze.py) open whole."""
 
+import contextlib
 import json
+import sqlite3
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from hpq_device.capture.known_files import mark
 from hpq_edge import Encoder
-from tests.support import cli, running_daemon
+from testbed.commands import cli, ingest, running_daemon
 
 
 @pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
@@ -58,7 +61,7 @@ def test_every_answer_of_the_release_still_holds(site, monkeypatch):
         assert_holds(list(map(by_id, cli(*question.split(), "--state", "state"))), list(map(by_id, records)))
     (site / "nothing").mkdir()
     with running_daemon(site / "state", "--stream", site / "nothing", "--no-train") as server:
-        assert_holds(server.get("/v1/codes").json()["codes"], runs)
+        assert_holds(server.runs(), runs)
         assert all(server.get(f"/v1/thumbnails/{run['id']}").status_code == 200 for run in runs)
 
 
@@ -74,3 +77,23 @@ def test_its_bundle_gives_the_same_codes_alone_and_imported(site):
     assert Encoder(site / "bundle").encode([site / f"photos/{n}.jpg" for n in range(20)]).code.tolist() == codes
     cli("generations", "import", site / "bundle", "--state", site / "new")
     assert [record["code"] for record in cli("encode", site / "photos", "--state", site / "new")] == codes
+
+
+def test_a_still_stretch_can_be_deleted_by_time(site):
+    """The video's last 30 s are one run, of which the release stored only the start."""
+    selection = ("--since", "2024-05-01T12:00:20Z", "--until", "2024-05-01T12:00:29Z")
+    assert cli("delete", *selection, "--state", site / "state")[0]["frames"] == 100
+
+
+def test_the_files_that_the_release_read_are_not_read_again_even_once_they_move(site):
+    # A release knew a file by a hash of its path, so those of the place where the files are now take their places.
+    read_at = Path(json.loads((site / "answers.json").read_text())["site"])
+    with contextlib.closing(sqlite3.connect(site / "state/state.sqlite")) as db, db:
+        for path in [site / "yard.mp4", *site.glob("photos/*")]:
+            version = path.stat().st_size, path.stat().st_mtime_ns
+            marks = mark(path, *version), mark(read_at / path.relative_to(site), *version)
+            assert db.execute("UPDATE files SET fingerprint = ? WHERE fingerprint = ?", marks).rowcount == 1
+    streams = ("--stream", f"yard={site / 'yard.mp4'}")
+    assert ingest(site / "state", f"photos={site / 'photos'}", *streams)["frames"] == 470
+    (site / "photos/0.jpg").rename(site / "photos/first.jpg")
+    assert ingest(site / "state", f"photos={site / 'photos'}", *streams)["frames"] == 470

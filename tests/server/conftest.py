@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from hpq_edge.images import to_jpeg
-from tests.support import pictures, running_daemon, wait_for, write_folder
+from testbed.commands import running_daemon, wait_for
+from testbed.media import pictures, write_folder
 
 IMAGES = [image for scene in (0, 1) for image in pictures(60, scene, size=128)]
 FILES = [to_jpeg(image) for image in IMAGES]

@@ -8,9 +8,9 @@ import shutil
 
 import pytest
 
-from tests.device.test_cameras import http_server
+from testbed.cameras import http_server
+from testbed.commands import running_daemon
 from tests.server.conftest import FILES
-from tests.support import running_daemon
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -73,7 +73,7 @@ def test_a_round_a_roll_back_and_a_watch_on_a_phone(browser, server):
         expect(page.locator("#replay .stratum")).to_have_count(3)
         page.get_by_role("button", name="Roll back").click()
         expect(page.get_by_role("button", name="Use latest")).to_be_visible()
-        assert server.get("/v1/status").json()["generation"] == 0
+        assert server.status()["generation"] == 0
         page.locator("#replay .picture").first.click()
         page.get_by_label("Name of the watch").fill(name := "<img src=x onerror=alert(1)> & ?")
         page.get_by_role("button", name="Watch for this").click()
@@ -94,7 +94,7 @@ def test_the_page_asks_for_the_token(browser, state):
 
 def test_a_page_of_another_origin_reads_and_changes_nothing(browser, server, tmp_path):
     server.delete("/v1/pin")
-    before = server.get("/v1/status").json()
+    before = server.status()
     with http_server(functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)) as elsewhere:
         page = browser.new_page()
         page.goto(elsewhere)
@@ -109,5 +109,5 @@ def test_a_page_of_another_origin_reads_and_changes_nothing(browser, server, tmp
         )
         page.close()
     assert outcomes == ["rejected"] * 4
-    after = server.get("/v1/status").json()
+    after = server.status()
     assert (after["generation"], after["training"]) == (before["generation"], None)

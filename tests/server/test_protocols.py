@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,14 +11,17 @@ import faiss
 import msgpack
 import numpy as np
 import pytest
+import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
 from hpq_edge import Encoder
 from hpq_edge.errors import UserError
 from hpq_server.app import ENDPOINTS
 from hpq_server.client import Client, ServerError
+from testbed.commands import cli, free_port, process_family, running_daemon, wait_for
+from testbed.media import pictures, write_folder
+from tests.needs import needs
 from tests.server.conftest import FILES, IMAGES
-from tests.support import cli, free_port, pictures, running_daemon, wait_for, write_folder
 
 ROOT = Path(__file__).parents[2]
 
@@ -130,7 +132,7 @@ def test_the_archive_in_numpy_parquet_and_stock_faiss(server, encoder, tmp_path)
     parquet = pytest.importorskip("pyarrow.parquet")
     for ending in ("npy", "PARQUET", "faiss"):
         cli("codes", "--out", tmp_path / f"codes.{ending}", "--state", server.folder / "state")
-    runs, array = server.get("/v1/codes").json()["codes"], np.load(tmp_path / "codes.npy")
+    runs, array = server.runs(), np.load(tmp_path / "codes.npy")
     assert [
         {key: row[key] for key in runs[0]} for row in parquet.read_table(tmp_path / "codes.PARQUET").to_pylist()
     ] == runs
@@ -154,7 +156,7 @@ def test_the_manuals_examples_run(server, monkeypatch):
         exec(example.replace("http://127.0.0.1:8470", server.url), {})
 
 
-@pytest.mark.skipif(not shutil.which("mosquitto"), reason="needs mosquitto")
+@needs("mosquitto")
 def test_events_reach_an_mqtt_broker_that_was_down_when_they_happened(state, tmp_path):
     from paho.mqtt import client as mqtt
 
@@ -186,6 +188,24 @@ def test_events_reach_an_mqtt_broker_that_was_down_when_they_happened(state, tmp
         server.process.kill()
         wait_for(lambda: ("site/yard/status", b"offline") in received, 60)
     assert "s3cret" not in server.log.read_text()
+
+
+@needs("mosquitto")
+def test_a_brokers_bad_certificate_is_named_and_can_be_pinned(state, tmp_path):
+    port, pem = free_port(), tmp_path / "broker.pem"
+    trustme.CA().issue_cert("broker.example").private_key_and_cert_chain_pem.write_to_path(pem)
+    settings = f"listener {port} 127.0.0.1\nuser root\nallow_anonymous true\ncertfile {pem}\nkeyfile {pem}\n"
+    (tmp_path / "broker.conf").write_text(settings)
+    options = ("--stream", "demo", "--no-train", "--mqtt", f"mqtts://127.0.0.1:{port}")
+    with (
+        (tmp_path / "broker.log").open("w") as log,
+        process_family(["mosquitto", "-c", tmp_path / "broker.conf"], stderr=log),
+    ):
+        with running_daemon(state, *options) as server:
+            pin = wait_for(lambda: re.search(r"not trusted .*\['(.*)'\]", server.log.read_text()))[1]
+        assert "New client connected" not in (tmp_path / "broker.log").read_text()
+        with running_daemon(state, *options, "--set", f"trusted_certificates={pin}"):
+            wait_for(lambda: "New client connected" in (tmp_path / "broker.log").read_text())
 
 
 def test_schemathesis_finds_nothing(server, tmp_path):

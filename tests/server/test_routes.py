@@ -4,9 +4,9 @@ import msgpack
 import numpy as np
 import pytest
 
-from hpq_server.wire import MAX_BODY_BYTES
+from hpq_server.http.wire import MAX_BODY_BYTES
+from testbed.commands import running_daemon
 from tests.server.conftest import FILES, IMAGES
-from tests.support import running_daemon
 
 
 def test_encode_gives_the_stored_code_in_every_form(server):
@@ -60,6 +60,9 @@ def test_events_come_as_a_list_and_as_a_stream(server):
         ("POST", "/v1/search?k=ten", {"content": FILES[0]}, 400),
         ("POST", "/v1/search?k=99999999", {"content": FILES[0]}, 400),
         ("GET", "/v1/search", {}, 400),
+        ("POST", "/v1/search?stream=fotos", {"content": FILES[0]}, 404),
+        ("GET", "/v1/search?id=1&stream=fotos", {}, 404),
+        ("POST", "/v1/search?since=1714567890&until=1714560000", {"content": FILES[0]}, 400),
         ("GET", "/v1/search?id=999999", {}, 404),
         ("GET", "/v1/codes?limit=-1", {}, 400),
         ("GET", f"/v1/generations/{10**30}", {}, 404),

@@ -1,1 +1,1 @@
-"""Scenes: noticing shifts, knowing a scene again, and sampling it for the next round."""
+"""Pure detectors: they take a stream's observations and return findings, and touch no database, model or clock."""

@@ -1,1 +1,1 @@
-"""Where frames come from: cameras, URLs, videos, folders and the demo."""
+"""Turns cameras, files and folders into frames. `readers` is the daemon's way in, and `finite` the commands'."""

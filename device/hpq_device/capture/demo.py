@@ -2,14 +2,12 @@
 
 import itertools
 import random
-import time
 from collections.abc import Callable, Iterator
 
+import numpy as np
 from PIL import Image, ImageDraw
 
-from hpq_device.capture.frame import Frame
 from hpq_edge.images import scale
-from hpq_edge.regions import Region
 
 FPS = 30
 SCENE_FRAMES = 450
@@ -97,9 +95,13 @@ SCENES: tuple[Callable[[Pen, int], None], ...] = (_belt, _road, _tank, _night_sk
 ONE_TOUR = SCENE_FRAMES * len(SCENES)
 
 
-def demo_frames(size: int, start: int = 0, step: int = 1, region: Region | None = None) -> Iterator[Frame]:
-    """Endless. The scenes come round again, with other things passing through."""
-    for tick in itertools.count(start, step):
-        picture = Image.new("RGB", (SIDE, SIDE))
-        SCENES[tick // SCENE_FRAMES % len(SCENES)](ImageDraw.Draw(picture), tick)
-        yield Frame(scale(picture.crop(region.box(SIDE, SIDE)) if region else picture, size), time.time(), "demo", tick)
+def draw(tick: int) -> Image.Image:
+    """The picture at that tick. The scenes come round again, with other things passing through."""
+    picture = Image.new("RGB", (SIDE, SIDE))
+    SCENES[tick // SCENE_FRAMES % len(SCENES)](ImageDraw.Draw(picture), tick)
+    return picture
+
+
+def pictures(size: int, count: int, start: int = 0, step: int = 1) -> list[np.ndarray]:
+    """Drawn pictures, for work that needs some and has none of the site's."""
+    return [scale(draw(start + number * step), size) for number in range(count)]

@@ -5,14 +5,16 @@ import numpy as np
 THRESHOLD = 6  # grey levels in any one cell
 
 
-class MotionFilter:
+class MotionDetector:
+    """Compares each frame's cells with those of the last frame that moved, so that slow change adds up."""
+
     def __init__(self, threshold: float = THRESHOLD) -> None:
         self.threshold = threshold
         self._last: np.ndarray | None = None
 
     def moved(self, cells: np.ndarray) -> bool:
-        """Against the last frame that moved, so that slow change adds up."""
-        if self._last is not None and np.abs(cells - self._last).max() < self.threshold:
+        last = self._last
+        if last is not None and last.shape == cells.shape and np.abs(cells - last).max() < self.threshold:
             return False
         self._last = cells
         return True

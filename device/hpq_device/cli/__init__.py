@@ -1,1 +1,1 @@
-"""One command to a file. Each imports its heavy parts only when it runs, so that --help is instant."""
+"""The commands, one to a file, and the work that they share. Each imports its heavy parts only when it runs."""

@@ -1,3 +1,5 @@
+"""`hpq-edge doctor`."""
+
 import sqlite3
 import tempfile
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""`hpq-edge encode`."""
+
 import itertools
 
 import click
@@ -14,15 +16,17 @@ FRAMES_AT_ONCE = 32
 def encode(call: Invocation, files: tuple[str, ...], generation: int | None) -> None:
     """Print the code of each image or frame in these files and folders. Nothing is added to the archive."""
     from hpq_device.cli.foreground import ensure_live_generation
-    from hpq_device.cli.inputs import counted_frames, finite_sources
+    from hpq_device.cli.inputs import counted_frames, finite_sources, sole_region
     from hpq_device.models.cache import Models
     from hpq_device.store.folder import State
 
-    state, sources = State(call.state), finite_sources(call, files)
+    sources = finite_sources(call, files)
+    state = State(call.state)
     ensure_live_generation(state, call.settings)
     encoder = Models(state).encoder(generation)
+    region = sole_region(call, state.db, encoder.size)
     for source in sources:  # one at a time, so that a bad file does not cost the codes of those before it
-        frames = counted_frames([source], encoder.size)
+        frames = counted_frames([source], encoder.size, region)
         while batch := list(itertools.islice(frames, FRAMES_AT_ONCE)):
             codes = encoder.encode([frame.pixels for frame in batch]).code
             for frame, code in zip(batch, codes.tolist(), strict=True):
@@ -32,5 +36,4 @@ def encode(call: Invocation, files: tuple[str, ...], generation: int | None) -> 
                     "generation": encoder.generation,
                     "code": code,
                 }
-                place = frame.source if frame.still else f"{frame.source} frame {frame.position}"
-                call.emit(record, f"{place}  generation {encoder.generation}  {' '.join(map(str, code))}")
+                call.emit(record, f"{frame.title}  generation {encoder.generation}  {' '.join(map(str, code))}")

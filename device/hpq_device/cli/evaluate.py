@@ -1,3 +1,5 @@
+"""`hpq-edge evaluate`."""
+
 import json
 from pathlib import Path
 from typing import Any

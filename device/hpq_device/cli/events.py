@@ -1,6 +1,8 @@
+"""`hpq-edge events`."""
+
 import click
 
-from hpq_device.store.events import events_after
+from hpq_device.store import events as event_log
 from hpq_device.store.folder import State
 from hpq_edge.options import Invocation, shared_options
 from hpq_edge.times import local_time
@@ -11,8 +13,8 @@ from hpq_edge.times import local_time
 @shared_options()
 def events(call: Invocation, after: int) -> None:
     """List shifts, returns, rounds and changes of generation, in the order in which they were noticed."""
-    found = events_after(State(call.state).db, after)
+    found = event_log.after(State(call.state).db, after)
     if not found:
         click.echo("No events yet.", err=True)
     for event in found:
-        call.emit(event, f"{event['id']:>5}  {local_time(event['time'])}  {event['text']}")
+        call.emit(event, f"{event.id:>5}  {local_time(event.time)}  {event.text}")

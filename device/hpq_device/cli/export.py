@@ -1,3 +1,5 @@
+"""`hpq-edge export`."""
+
 import shutil
 from pathlib import Path
 

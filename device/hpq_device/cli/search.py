@@ -1,5 +1,8 @@
+"""`hpq-edge search`."""
+
 import click
 
+from hpq_device.records import Hit, Selection
 from hpq_edge.options import SINCE, UNTIL, Invocation, shared_options
 from hpq_edge.times import local_time
 
@@ -10,7 +13,7 @@ from hpq_edge.times import local_time
 @click.option("--stream", "stream_name", metavar="NAME", help="Only this stream's moments.")
 @click.option("--scene", type=click.IntRange(0, 2**62), metavar="N", help="Only this scene's.")
 @click.option("--since", type=SINCE, default="-inf", help="Unix seconds, or as in '2026-05-01 14:30'.")
-@click.option("--until", type=UNTIL, default="inf", help="Likewise.")
+@click.option("--until", type=UNTIL, default="inf", help="Likewise. It includes its own second, or its whole day.")
 @shared_options("region")
 def search(
     call: Invocation,
@@ -23,33 +26,30 @@ def search(
 ) -> None:
     """Find the stored moments nearest to each image or frame in these files and folders."""
     from hpq_device.cli.foreground import ensure_live_generation
-    from hpq_device.cli.inputs import counted_frames, finite_sources
+    from hpq_device.cli.inputs import counted_frames, finite_sources, typed_cut
     from hpq_device.models.cache import Models
-    from hpq_device.search.filters import Filters
-    from hpq_device.search.searcher import Searcher
-    from hpq_device.store import generations, streams
+    from hpq_device.search.service import SearchService
+    from hpq_device.store import generations
     from hpq_device.store.folder import State
     from hpq_edge.errors import UserError
+    from hpq_edge.regions import named_regions
 
-    if since > until:
-        raise click.UsageError("--since is later than --until; swap them.")
-    state, sources = State(call.state), finite_sources(call, files, stream_name)
+    selection = Selection(stream_name, scene, since, until)
+    sources = finite_sources(call, files)
+    state = State(call.state)
     if generations.live(state.db) is None:
         raise UserError(f"{state.path} holds nothing to search; run `hpq-edge daemon` first, or check --state.")
-    try:
-        streams.require(state.db, stream_name)
-    except UserError as error:
-        click.echo(error, err=True)
     ensure_live_generation(state, call.settings)
-    searcher, filters = Searcher(Models(state)), Filters(stream_name, scene, since, until)
-    for frame in counted_frames(sources, searcher.query_size()):
-        hits = searcher.by_image(frame.pixels, k, filters)
-        lines = [
-            "  {distance:8.3f}  {when}  {stream} frames {frame}-{last_frame}  id {id}  {source}".format(
-                when=local_time(hit["time"]), **hit
-            )
-            for hit in hits
-        ]
-        title = frame.source if frame.still else f"{frame.source} frame {frame.position}"
-        record = {"query": frame.source, "frame": frame.position, "hits": hits}
-        call.emit(record, "\n".join([title, *(lines or ["  no stored moment passes"])]))
+    service = SearchService(Models(state))
+    typed = typed_cut(call, stream_name)
+    cuts = [typed] if typed else service.cuts(selection, named_regions(call.settings.daemon.region))
+    for frames in zip(*(counted_frames(sources, service.picture_size(), cut.region) for cut in cuts), strict=True):
+        hits = service.by_picture([(cut, frame.pixels) for cut, frame in zip(cuts, frames, strict=True)], k, selection)
+        query = frames[0]
+        lines = [_line(hit) for hit in hits] or ["  no stored moment passes"]
+        call.emit({"query": query.source, "frame": query.position, "hits": hits}, "\n".join([query.title, *lines]))
+
+
+def _line(hit: Hit) -> str:
+    place = f"{hit.stream} frames {hit.frame}-{hit.last_frame}"
+    return f"  {hit.distance:8.3f}  {local_time(hit.time)}  {place}  id {hit.id}  {hit.source}"

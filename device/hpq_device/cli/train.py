@@ -1,9 +1,10 @@
+"""`hpq-edge train`."""
+
 import itertools
 import math
 import time
 
 import click
-import msgspec
 
 from hpq_edge.options import LEARNING, Invocation, shared_options
 
@@ -20,30 +21,38 @@ def train(call: Invocation, sources: tuple[str, ...]) -> None:
     """
     started = time.monotonic()
     from hpq_device.cli import foreground
-    from hpq_device.cli.inputs import counted_frames, finite_sources
-    from hpq_device.jobs import rounds as jobs
-    from hpq_device.jobs.child import reach_cluster
+    from hpq_device.cli.inputs import counted_frames, finite_sources, sole_region
+    from hpq_device.jobs import rounds
     from hpq_device.jobs.material import gather
+    from hpq_device.jobs.trainer import reach_cluster
     from hpq_device.models.cache import Models
     from hpq_device.store import generations, samples
     from hpq_device.store.folder import State
 
-    state, parsed = State(call.state), finite_sources(call, sources)
-    reach_cluster(call.settings.training.trainer)
-    foreground.ensure_live_generation(state, call.settings)
-    size = call.settings.model(Models(state).manifest(generations.live(state.db)).model).size
-    seconds = READING_SHARE * call.settings.training.minutes * 60 or math.inf
-    fresh = gather(counted_frames(parsed, size, shuffle=True), time.monotonic() + seconds)
-    waiting = time.monotonic()
+    settings = call.settings
+    parsed = finite_sources(call, sources)
+    state = State(call.state)
+    reach_cluster(settings.training.trainer)
+    foreground.ensure_live_generation(state, settings)
+    size = settings.model(Models(state).live_manifest().model).size
+    frames = counted_frames(parsed, size, sole_region(call, state.db, size), shuffle=True)
+    reading_seconds = READING_SHARE * settings.training.minutes * 60 or math.inf
+    fresh = gather(frames, deadline=time.monotonic() + reading_seconds)
+
+    waiting_since = time.monotonic()
     with foreground.only_job(state):
-        started += time.monotonic() - waiting  # another round's time is not this one's
-        foreground.retire_old_generations(state, call.settings)
+        started += time.monotonic() - waiting_since  # another round's time is not this one's
+        foreground.retire_old_generations(state, settings)
         material = itertools.chain(fresh, samples.read(state.db, pool=False))
-        folder = jobs.prepare(state, "round", call.settings, material, started=started)
-        fresh.clear()
+        folder = rounds.prepare(state, "round", settings, material, started=started)
+        fresh.clear()  # the trainer needs the memory
         result = foreground.run_and_store(state, folder)
+
+    if result.accepted:
+        text = f"Accepted as generation {result.generation}: {result.reason}."
+    else:
+        text = f"Refused, so generation {result.generation} stays live: {result.reason}."
     live = generations.live(state.db)
-    verdict = "Accepted as generation {}" if result.accepted else "Refused, so generation {} stays live"
-    pinned = f" Generation {live} is pinned, and stays live." * (live != result.generation)
-    record = msgspec.structs.asdict(result)
-    call.emit(record, f"{verdict.format(result.generation)}: {result.reason}.{pinned}")
+    if live != result.generation:
+        text += f" Generation {live} is pinned, and stays live."
+    call.emit(result, text)

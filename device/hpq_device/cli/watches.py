@@ -1,56 +1,57 @@
+"""`hpq-edge watches`, with `add` and `remove`."""
+
 import itertools
 
 import click
 
 from hpq_device.store import watches as stored
 from hpq_device.store.folder import State
-from hpq_edge.errors import UserError
 from hpq_edge.options import Invocation, shared_options
 
 
-@click.command()
-@click.argument("words", nargs=-1, metavar="[add NAME FILE... | remove NAME]")
+@click.group(invoke_without_command=True)
 @shared_options("region")
-def watches(call: Invocation, words: tuple[str, ...]) -> None:
-    """List the watches.
-
-    `add NAME FILE...` names a few example images, and replaces any watch of that name. The daemon then gives an
-    event when a stream starts or stops looking like them.
-    """
-    state = State(call.state)
-    match words:
-        case ():
-            for row in stored.listing(state.db):
-                matching = ", ".join(row["matching"]) or "no stream"
-                call.emit(row, f"{row['name']}: matched by {matching} (examples: {row['examples']})")
-        case ("add", name, *files) if files:
-            count = _add(call, state, name, files)
-            call.emit({"name": name, "examples": count}, f"Watching for {name!r} (examples: {count}).")
-        case ("remove", name):
-            from hpq_device.daemon import changes
-
-            changes.submit(state, changes.RemoveWatch(name))
-            call.emit({"name": name, "examples": 0}, f"Removed the watch {name!r}.")
-        case _:
-            raise click.UsageError("After `watches`, write nothing, `add NAME FILE...` or `remove NAME`.")
+def watches(call: Invocation) -> None:
+    """List the watches, or change them. The daemon gives an event when a stream starts or stops looking like one."""
+    for watch in stored.listing(State(call.state).db):
+        matching = ", ".join(watch.matching) or "no stream"
+        call.emit(watch, f"{watch.name}: matched by {matching} (examples: {watch.examples})")
 
 
-def _add(call: Invocation, state: State, name: str, files: list[str]) -> int:
+@watches.command()
+@click.argument("name")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@shared_options("region")
+def add(call: Invocation, name: str, files: tuple[str, ...]) -> None:
+    """Name a few example images, in place of any watch of that name."""
     from hpq_device.cli.foreground import ensure_live_generation
-    from hpq_device.cli.inputs import counted_frames, finite_sources
-    from hpq_device.daemon import changes
-    from hpq_device.store.generations import folder_of
-    from hpq_edge.bundle import read_manifest
+    from hpq_device.cli.inputs import counted_frames, finite_sources, typed_cut
+    from hpq_device.daemon import changes, inbox
+    from hpq_device.models.cache import Models
+    from hpq_device.search.snapshots import cuts_for
+    from hpq_edge.regions import named_regions
 
     sources = finite_sources(call, files)
-    stored.check(name, 0)
-    if call.settings.daemon.region and "region" not in call.typed:
-        raise UserError(
-            "These settings give a stream a region, which a watch's examples must show too; "
-            "give the same --region, or --region 100%x100%+0+0 for pictures that are cut already."
-        )
+    stored.check(name, examples=0)
+    state = State(call.state)
     ensure_live_generation(state, call.settings)
-    frames = counted_frames(sources, read_manifest(folder_of(state, None)).size[0])
-    images = [frame.pixels for frame in itertools.islice(frames, stored.MAX_EXAMPLES + 1)]
-    changes.submit(state, changes.PutWatch.of(name, images))
-    return len(images)
+    size = Models(state).live_manifest().size[0]
+    typed = typed_cut(call)
+    cut_examples = []
+    for cut in [typed] if typed else cuts_for(state.db, size, named_regions(call.settings.daemon.region)):
+        frames = itertools.islice(counted_frames(sources, size, cut.region), stored.MAX_EXAMPLES + 1)
+        examples = [frame.pixels for frame in frames]
+        cut_examples.append((cut, examples))
+    inbox.submit(state, changes.PutWatch.of(name, cut_examples))
+    call.emit({"name": name, "examples": len(examples)}, f"Watching for {name!r} (examples: {len(examples)}).")
+
+
+@watches.command()
+@click.argument("name")
+@shared_options("region")
+def remove(call: Invocation, name: str) -> None:
+    """Remove a watch and its examples."""
+    from hpq_device.daemon import changes, inbox
+
+    inbox.submit(State(call.state), changes.RemoveWatch(name))
+    call.emit({"name": name, "examples": 0}, f"Removed the watch {name!r}.")

@@ -1,141 +1,144 @@
-"""How a command writes to a state folder: itself if no daemon runs, and through the daemon's inbox if one does."""
+"""The changes that commands and routes can make to a state folder. `inbox.submit` gets one applied.
 
-import contextlib
-import shutil
-import sqlite3
-import time
-import uuid
-from pathlib import Path
-from typing import Any, Protocol
+Each returns its answer to the sender, and its effect on what a running daemon holds in memory.
+"""
 
-import msgspec
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
 import numpy as np
 from msgspec import Struct
 
-from hpq_device.jobs import retirement
-from hpq_device.jobs import rounds as jobs
+from hpq_device.jobs import retirement, rounds
 from hpq_device.models import health
-from hpq_device.models.cache import Models
-from hpq_device.store import deletion, generations, watches
+from hpq_device.records import RoundResult, Selection
+from hpq_device.search.snapshots import Cut
+from hpq_device.store import database, deletion, generations, watches
 from hpq_device.store.database import Connection
-from hpq_device.store.folder import State, StateBusyError
-from hpq_edge.errors import NotFoundError, TooLargeError, UserError
-from hpq_edge.files import write_whole
+from hpq_device.store.deletion import DeletionProgress
+from hpq_device.store.folder import State
+from hpq_edge.errors import UserError
 from hpq_edge.images import to_jpeg
 
-PATIENCE_SECONDS = 120
+Answer = TypeVar("Answer", covariant=True)
 
 
-class Rounds(Protocol):
-    """A running daemon's."""
+@dataclass(frozen=True)
+class SelectionDeleted:
+    selection: Selection
+    cut_streams: frozenset[str]
 
-    def cancel(self) -> None: ...
+
+@dataclass(frozen=True)
+class SamplesChanged:
+    pass
 
 
-class StoreJob(Struct, tag=True):
-    """The sender holds the round lock, and the round folder has an outcome."""
+@dataclass(frozen=True)
+class WatchesChanged:
+    pass
 
-    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> jobs.Result:
-        return jobs.store(state, db)
+
+# A change of the live generation is no effect, since the daemon looks for that at every turn.
+Effect = SelectionDeleted | SamplesChanged | WatchesChanged
+
+
+@dataclass(frozen=True)
+class Applied(Generic[Answer]):
+    answer: Answer
+    effect: Effect | None = None
+
+
+class Change(Protocol[Answer]):
+    def apply(self, state: State, db: Connection) -> Applied[Answer]:
+        """Called by the folder's writer, which commits afterwards."""
+
+
+class StoreRound(Struct, tag=True):
+    """Stores the outcome in the round folder. The sender holds the round lock."""
+
+    def apply(self, state: State, db: Connection) -> Applied[RoundResult]:
+        return Applied(rounds.store(state, db), SamplesChanged())
 
 
 class Retire(Struct, tag=True):
-    """The sender holds the round lock, and has built the bridge."""
+    """Retires generations. The sender holds the round lock, and has built their bridge."""
 
     generations: list[int]
 
-    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> None:
+    def apply(self, state: State, db: Connection) -> Applied[None]:
         retirement.retire(state, db, self.generations)
+        return Applied(None)
 
 
 class Pin(Struct, tag=True):
+    """Pins a generation, or with None lifts the pin. Answers with the live generation."""
+
     generation: int | None
 
-    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> int:
+    def apply(self, state: State, db: Connection) -> Applied[int]:
         if self.generation is not None:
             if problem := health.damage(generations.whole_folder_of(state, self.generation)):
                 raise UserError(problem)
-            db.execute("UPDATE generations SET kept = 'whole' WHERE number = ?", (self.generation,))
-        return generations.pin(db, self.generation)
+            generations.set_kept(db, self.generation, "whole")  # a damaged one may have been restored
+        return Applied(generations.pin(db, self.generation))
 
 
 class FallBack(Struct, tag=True):
-    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> None:
+    """Replaces a live generation that is damaged."""
+
+    def apply(self, state: State, db: Connection) -> Applied[None]:
         health.fall_back(state, db)
+        return Applied(None)
 
 
-class Delete(Struct, tag=True):
-    selection: deletion.Selection
+class DeleteStep(Struct, tag=True):
+    """Takes a deletion one short step further."""
 
-    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> dict[str, int]:
-        if rounds:
-            rounds.cancel()  # it has copies of the images, and would learn from them
-        if state.try_round_lock():
-            shutil.rmtree(state.round, ignore_errors=True)
-            state.round_lock.release()
-        counts = deletion.delete(db, self.selection, Models(state).manifest)
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds copies too
-        return counts
+    selection: Selection
+    progress: DeletionProgress
+
+    def apply(self, state: State, db: Connection) -> Applied[DeletionProgress]:
+        progress = deletion.step(db, self.selection, self.progress)
+        return Applied(progress, SelectionDeleted(self.selection, progress.streams))
+
+
+class EraseLog(Struct, tag=True):
+    """Erases the copies of deleted rows that the database's log holds. Answers False while a reader prevents it."""
+
+    def apply(self, state: State, db: Connection) -> Applied[bool]:
+        return Applied(database.empty_log(db))
 
 
 class PutWatch(Struct, tag=True):
+    """Stores a watch, in place of any of that name."""
+
     name: str
-    images: list[bytes]
+    examples: dict[str, list[bytes]]  # JPEGs, by stream
 
     @classmethod
-    def of(cls, name: str, images: list[np.ndarray]) -> "PutWatch":
-        watches.check(name, len(images))
-        return cls(name, list(map(to_jpeg, images)))
+    def of(cls, name: str, cut_examples: list[tuple[Cut, list[np.ndarray]]]) -> "PutWatch":
+        """Takes the examples once for each way in which the streams are cut."""
+        examples: dict[str, list[bytes]] = {}
+        for cut, images in cut_examples:
+            watches.check(name, len(images))
+            streams = cut.streams if cut.region and cut.streams else [watches.ANY_STREAM]
+            jpegs = list(map(to_jpeg, images))
+            for stream in streams:
+                examples[stream] = jpegs
+        return cls(name, examples)
 
-    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> None:
-        watches.put(db, self.name, self.images)
+    def apply(self, state: State, db: Connection) -> Applied[None]:
+        watches.put(db, self.name, self.examples)
+        return Applied(None, WatchesChanged())
 
 
 class RemoveWatch(Struct, tag=True):
     name: str
 
-    def apply(self, state: State, db: Connection, rounds: Rounds | None) -> None:
+    def apply(self, state: State, db: Connection) -> Applied[None]:
         watches.remove(db, self.name)
+        return Applied(None, WatchesChanged())
 
 
-Change = StoreJob | Retire | Pin | FallBack | Delete | PutWatch | RemoveWatch
-_ERRORS = {kind.__name__: kind for kind in (NotFoundError, TooLargeError)}
-
-
-def submit(state: State, change: Change, answer_type: Any = None) -> Any:
-    state.create()
-    request = state.inbox / f"{uuid.uuid4().hex}.request"
-    reply, deadline = request.with_suffix(".reply"), time.monotonic() + PATIENCE_SECONDS
-    write_whole(request, msgspec.json.encode(change))
-    try:
-        while not reply.exists():
-            with contextlib.suppress(StateBusyError), state.writing(patience=0.05) as db:
-                serve(state, db, None)
-                deadline = 0
-            if time.monotonic() > deadline and not reply.exists():
-                raise UserError(f"The daemon on {state.path} does not answer; see `hpq-edge status`, and try again.")
-        error, answer = msgspec.json.decode(reply.read_bytes())
-    finally:
-        request.unlink(missing_ok=True)
-        reply.unlink(missing_ok=True)
-    if error:
-        raise _ERRORS.get(error, UserError)(answer)
-    return msgspec.convert(answer, answer_type)
-
-
-def waiting(state: State) -> list[Path]:
-    return list(state.inbox.glob("*.request"))
-
-
-def serve(state: State, db: Connection, rounds: Rounds | None) -> None:
-    """Called by the folder's writer, with nothing uncommitted."""
-    for request in waiting(state):
-        answer: tuple[str | None, Any]
-        try:
-            content = request.read_bytes()
-            request.unlink()
-            with db:
-                answer = None, msgspec.json.decode(content, type=Change).apply(state, db, rounds)
-        except (UserError, OSError, sqlite3.OperationalError, msgspec.DecodeError) as error:
-            answer = type(error).__name__, str(error)
-        write_whole(request.with_suffix(".reply"), msgspec.json.encode(answer))
+AnyChange = StoreRound | Retire | Pin | FallBack | DeleteStep | EraseLog | PutWatch | RemoveWatch

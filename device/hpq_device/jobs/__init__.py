@@ -1,1 +1,1 @@
-"""Rounds as the device sees them: when one is due, its child process, and storing its result."""
+"""Background work: when it runs (`policy`), the thread that runs it (`runner`), and the jobs themselves."""

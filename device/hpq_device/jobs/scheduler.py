@@ -1,154 +1,119 @@
-"""Starts the daemon's rounds and retirements: by need, one at a time, and within a share of the time."""
+"""Starts the daemon's jobs: it asks the database what waits, the policy what is due, and the runner to run it."""
 
-import logging
-import math
-import sqlite3
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from hpq_device.jobs import retirement
-from hpq_device.jobs import rounds as jobs
-from hpq_device.jobs.child import reach_cluster, run_in_child
+from hpq_device.jobs import policy, retirement, rounds
+from hpq_device.jobs.policy import Backlog, Ending, History
+from hpq_device.jobs.runner import JobRunner
+from hpq_device.jobs.trainer import reach_cluster, run_trainer
 from hpq_device.models.cache import Models
-from hpq_device.store import events, generations, samples
-from hpq_device.store.database import Connection, fact, set_fact
-from hpq_edge.errors import BusyError, UserError
-from hpq_edge.job import MIN_SAMPLES
+from hpq_device.store import events, facts, generations, samples
+from hpq_device.store.database import WRITE_ERRORS, Connection
+from hpq_device.store.facts import Fact
+from hpq_device.store.folder import State
+from hpq_edge.errors import BusyError, StoppedError, UserError
+from hpq_edge.job import MIN_SAMPLES, Progress
 from hpq_edge.settings import Settings
-from hpq_edge.system import return_freed_memory
-
-QUIET_SCENE_SECONDS = 60.0  # after this, a scene that was never learned gets a round with what little it has
-REPEAT_SECONDS = 60.0
-MAX_REPEAT_SECONDS = 24 * 3600.0
-CLUSTER_RETRY_SECONDS = 10.0
-FIRST_RETRY_SECONDS = 30.0
-MAX_RETRY_SECONDS = 6 * 3600.0
-log = logging.getLogger(__name__)
 
 
-class RoundScheduler:
+class RoundJob:
+    """A round on the pool and the replay buffer. `ending` is set once it has finished."""
+
+    def __init__(self, state: State, db: Connection, settings: Settings, is_last_call: bool, was_delayed: bool) -> None:
+        self.started = time.monotonic()
+        self.is_last_call = is_last_call
+        self.ending: Ending | None = None
+        self._state = state
+        self._settings = settings
+        self._was_delayed = was_delayed
+        self._newest_sample = samples.newest_id(db)
+
+    def run(self, progress: Progress, stop: threading.Event) -> None:
+        reach_cluster(self._settings.training.trainer)
+        material = samples.read(self._state.db, pool=True)
+        folder = rounds.prepare(self._state, "round", self._settings, material, started=self.started)
+        run_trainer(folder, progress, stop, background=True)
+
+    def finish(self, db: Connection, error: BaseException | None) -> None:
+        self.ending = "failed"  # until it is stored, since storing can fail too
+        if isinstance(error, StoppedError) or (error is None and rounds.is_withdrawn(self._state)):
+            self.ending = "withdrawn"
+        elif isinstance(error, BusyError):
+            self.ending = "delayed"
+            if not self._was_delayed:
+                events.record(db, "round_delayed", reason=str(error))
+        elif isinstance(error, (UserError, *WRITE_ERRORS)):
+            events.record(db, "round_failed", reason=str(error))
+        elif error:
+            raise error
+        else:
+            facts.put(db, Fact.TRIED_THROUGH, self._newest_sample)
+            rounds.store(self._state, db)
+            self.ending = "judged"
+
+
+class Scheduler:
+    """The daemon's background work. Retirements come before rounds, since they are short and free the disk."""
+
     def __init__(self, models: Models, db: Connection, settings: Settings) -> None:
-        self.models, self.state, self.db, self.settings = models, models.state, db, settings
-        self.progress: tuple[str, float] | None = None
-        self._worker, self._stop = ThreadPoolExecutor(1, "round"), threading.Event()
-        self._worker.submit(lambda: self.state.db)  # the daemon takes all the file handles that it needs at its start
-        self._running: Future[None] | None = None
-        self._retiring: list[int] = []  # while the running job is the bridge's, not a round
-        self._considered: tuple[int | None, int | None] | None = None  # the generations when retirement last was
-        self._started = self._rested = 0.0
-        self._quiet_since = math.inf
-        self._failures = self._repeats = self._newest_sample = 0
-        self._had_last_call = self._wanted = self._delayed = False
+        self.runner = JobRunner(models.state, db)
+        self._models = models
+        self._db = db
+        self._settings = settings
+        self._history = History()
+        self._round: RoundJob | None = None
+        self._is_round_requested = False
+        self._retirement_checked_for: tuple[int | None, int | None] | None = None  # the live and latest generations
 
-    def request(self) -> None:
-        """A round as soon as possible, whether or not one is due. For any thread."""
-        if self.progress:
+    def request_round(self) -> None:
+        """Asks for a round as soon as possible, whether or not one is due. Any thread may call it."""
+        if self.runner.is_busy:
             raise BusyError("A round is running already; wait for its end.")
-        if (waiting := samples.waiting_after(self.state.db, 0)) < MIN_SAMPLES:
+        waiting = samples.waiting_after(self._models.state.db, 0)
+        if waiting < MIN_SAMPLES:
             raise BusyError(f"A round needs {MIN_SAMPLES} new pictures, and there are {waiting}; wait for more.")
-        self._wanted = True
+        self._is_round_requested = True
 
-    def step(self, last_call: bool) -> bool:
-        """True while a job runs or is owed. At the `last_call`, whatever is waiting gets one more round at once."""
-        if (running := self._running) and running.done():
-            try:
-                self._finish(running)
-            finally:
-                self._release()
-        if self._running:
-            return True
-        now = generations.live(self.db), generations.latest(self.db)
-        retiring = retirement.due(self.models, self.db, self.settings.daemon) if now != self._considered else []
-        if not retiring:
-            self._considered = now
-            if not (self._wanted or (self.settings.daemon.train and self._due(last_call))):
-                return False
-        self.db.commit()  # the worker reads through a connection of its own
-        if self.state.try_round_lock():
-            self._newest_sample = self.db.execute("SELECT max(id) FROM samples").fetchone()[0]
-            self._started, self.progress = time.monotonic(), ("starting", 0)
-            self._retiring, self._considered = retiring, now
-            if not retiring:
-                self._had_last_call, self._wanted = last_call, False
-            self._running = self._worker.submit(self._bridge if retiring else self._run)
+    def finish_job(self) -> bool:
+        """Finishes the running job if it is done. True if that was a round, which has changed the pool."""
+        self.runner.finish_if_done()
+        job = self._round
+        if job is None or job.ending is None:
+            return False
+        now = time.monotonic()
+        self._history = policy.after_round(
+            self._history, job.ending, job.started, now, job.is_last_call, self._settings.daemon
+        )
+        self._round = None
         return True
 
-    def cancel(self) -> None:
-        """An unfinished round's pool stays for the next."""
-        if self._running:
-            self._stop.set()
-            wait([self._running])
-            self._stop.clear()
-            self._considered, self._had_last_call = None, False
-            self._release()
+    def start_job(self, is_last_call: bool) -> bool:
+        """Starts whatever is due. True while a job runs or is owed."""
+        return self.runner.is_busy or self._start_retirement() or self._start_round(is_last_call)
 
-    def _due(self, last_call: bool) -> bool:
-        # Samples that the gate has refused stay in the pool, but only new ones earn another try.
-        tried, now = fact(self.db, "tried_through", 0), time.monotonic()
-        waiting = samples.waiting_after(self.db, tried)
-        if waiting < MIN_SAMPLES:
-            self._quiet_since = math.inf
+    def _start_retirement(self) -> bool:
+        present = generations.live(self._db), generations.latest(self._db)
+        if present == self._retirement_checked_for:
             return False
-        self._quiet_since = min(self._quiet_since, now)
-        if last_call:
-            return not self._had_last_call
-        if now < self._rested:
+        due = retirement.due(self._models, self._db, self._settings.daemon)
+        if not due or self.runner.start(retirement.RetirementJob(self._models, due)):
+            self._retirement_checked_for = present
+        return bool(due)
+
+    def _start_round(self, is_last_call: bool) -> bool:
+        if not (self._is_round_requested or self._is_round_due(is_last_call)):
             return False
-        if self._delayed:
-            return True
-        enough = waiting >= min(self.settings.daemon.round_samples, self.settings.daemon.pool_size)
-        if samples.most_waiting_in_unlearned_scene(self.db, tried) >= MIN_SAMPLES:
-            self._repeats = 0
-            return enough or now - self._quiet_since > QUIET_SCENE_SECONDS
-        # A busy scene never runs out of new pictures, but each further round on it teaches less.
-        return enough and now - self._quiet_since > min(_doubled(REPEAT_SECONDS, self._repeats), MAX_REPEAT_SECONDS)
+        job = RoundJob(self._models.state, self._db, self._settings, is_last_call, self._history.is_delayed)
+        if self.runner.start(job):
+            self._round = job
+            self._is_round_requested = False
+        return True
 
-    def _run(self) -> None:
-        reach_cluster(self.settings.training.trainer)
-        material = samples.read(self.state.db, pool=True)
-        folder = jobs.prepare(self.state, "round", self.settings, material, started=self._started)
-        run_in_child(folder, self._report, self._stop, background=True)
-
-    def _bridge(self) -> None:
-        retirement.build_bridge(self.models, self._retiring, self._report)
-
-    def _report(self, stage: str, done: float) -> None:
-        if self._stop.is_set():
-            raise UserError("The job was stopped before its end.")
-        self.progress = (stage, done)
-
-    def _finish(self, running: Future[None]) -> None:
-        rest = (time.monotonic() - self._started) * (1 / self.settings.daemon.training_share - 1)
-        retry = min(_doubled(FIRST_RETRY_SECONDS, self._failures), MAX_RETRY_SECONDS)
-        if self._retiring:
-            if error := running.exception():
-                log.warning("Old generations could not be retired (%s); the next round tries again.", error)
-            else:
-                retirement.retire(self.state, self.db, self._retiring)
-            return_freed_memory()
-            return
-        # Counted as a failure until it is stored, since storing can fail too.
-        self._rested, self._failures = time.monotonic() + max(rest, retry), self._failures + 1
-        try:
-            running.result()
-        except BusyError as error:  # the round is only delayed
-            if not self._delayed:
-                events.record(self.db, "round_delayed", reason=str(error))
-            self._rested, self._failures = time.monotonic() + CLUSTER_RETRY_SECONDS, self._failures - 1
-        except (UserError, OSError, sqlite3.OperationalError) as error:
-            events.record(self.db, "round_failed", reason=str(error))
-        else:
-            set_fact(self.db, "tried_through", self._newest_sample)
-            jobs.store(self.state, self.db)
-            self._rested, self._failures, self._repeats = time.monotonic() + rest, 0, self._repeats + 1
-        self._delayed = isinstance(running.exception(), BusyError)
-
-    def _release(self) -> None:
-        jobs.discard(self.state)
-        self.state.round_lock.release()
-        self._running, self.progress, self._quiet_since = None, None, math.inf
-
-
-def _doubled(seconds: float, times: int) -> float:
-    return seconds * 2 ** min(times, 30)
+    def _is_round_due(self, is_last_call: bool) -> bool:
+        tried, now = facts.count(self._db, Fact.TRIED_THROUGH), time.monotonic()
+        waiting = samples.waiting_after(self._db, tried)
+        unlearned = samples.most_waiting_in_unlearned_scene(self._db, tried) if waiting >= MIN_SAMPLES else 0
+        backlog = Backlog(waiting, unlearned, is_last_call)
+        self._history = policy.noting(self._history, backlog, now)
+        return policy.is_round_due(self._history, backlog, now, self._settings.daemon)

@@ -1,1 +1,1 @@
-"""Runs the generations of a state folder, and retires the old ones behind a bridge."""
+"""Runs a state folder's generations: the live one, older ones, and the bridge that stands in for retired ones."""

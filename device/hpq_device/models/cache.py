@@ -1,4 +1,4 @@
-"""A state folder's generations, loaded on demand and shared by the daemon's loop and the server."""
+"""A state folder's generations, loaded on demand."""
 
 import contextlib
 import functools
@@ -6,94 +6,114 @@ import json
 import logging
 import threading
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from hpq_device.models import engines
 from hpq_device.models.bridge import Bridge
+from hpq_device.records import Codebooks
 from hpq_device.store import generations
 from hpq_device.store.folder import State
 from hpq_edge import bundle
+from hpq_edge.bundle import Manifest
 from hpq_edge.encoder import Encoder, Encoding, Head
 from hpq_edge.errors import NotFoundError, UserError
 
-LOADED_BACKBONES = 4
-LOADED_HEADS = 14
+# Enough for all that stay whole by default, and one more that is being swapped in.
+LOADED_BACKBONES, LOADED_HEADS = 4, 14
 Images = Sequence[np.ndarray] | np.ndarray
 log = logging.getLogger(__name__)
 
 
 class Models:
+    """A cache of manifests, encoders and heads, which the daemon's loop and the server's threads share.
+
+    Generations with one backbone share one loaded encoder, and the others need only their heads.
+    """
+
     def __init__(self, state: State, tensorrt: bool = False) -> None:
-        self.state, self.tensorrt = state, tensorrt
+        self.state = state
+        self.tensorrt = tensorrt
         if tensorrt:
             engines.forbid_tf32()
-        self.manifest = functools.lru_cache(4096)(lambda n: bundle.read_manifest(generations.folder_of(state, n)))
-        self.head = functools.lru_cache(LOADED_HEADS)(lambda n: Head(generations.whole_folder_of(state, n)))
-        self._bridge = functools.lru_cache(1)(self._load_bridge)
-        self.warn = functools.lru_cache(64)(lambda problem: log.warning("Some codes cannot be searched: %s", problem))
-        self._encoders: dict[str, Encoder] = {}  # one for each backbone, the most recently loaded last
+        self.manifest = functools.lru_cache(4096)(self._load_manifest)
+        self.head = functools.lru_cache(LOADED_HEADS)(self._load_head)
+        self.warn_once = functools.lru_cache(64)(self._warn)
+        self._bridge_version = functools.lru_cache(1)(self._load_bridge)
+        self._encoders: dict[str, Encoder] = {}  # by the backbone's SHA-256, the most recently loaded last
         self._loading = threading.Lock()
 
-    def number(self, chosen: int | None) -> int:
-        """That generation's, or the live one's."""
-        number = generations.live(self.state.db) if chosen is None else chosen
-        return self.manifest(number).generation
+    def live_manifest(self) -> Manifest:
+        return self.manifest(generations.live(self.state.db))
 
     def encoder(self, number: int | None = None) -> Encoder:
-        """Of that generation, or of the live one."""
-        manifest = self.manifest(self.number(number))
-        backbone = manifest.backbone_sha256
-        if (encoder := self._encoders.get(backbone)) is None or encoder.generation != manifest.generation:
-            with self._loading:
-                if (encoder := self._encoders.get(backbone)) is None or encoder.generation != manifest.generation:
-                    folder = generations.whole_folder_of(self.state, manifest.generation)
-                    encoder = Encoder(folder, engines=engines.built(folder) if self.tensorrt else None)
-                    others = [item for item in self._encoders.items() if item[0] != backbone]
-                    self._encoders = dict([*others[1 - LOADED_BACKBONES :], (backbone, encoder)])
+        """That generation's own encoder, or the live one's."""
+        manifest = self.live_manifest() if number is None else self.manifest(number)
+        with self._loading:
+            encoder = self._encoders.get(manifest.backbone_sha256)
+            if encoder is None or encoder.generation != manifest.generation:
+                folder = generations.whole_folder_of(self.state, manifest.generation)
+                encoder = Encoder(folder, engines=engines.built(folder) if self.tensorrt else None)
+                others = [entry for entry in self._encoders.items() if entry[0] != manifest.backbone_sha256]
+                self._encoders = dict([*others[1 - LOADED_BACKBONES :], (manifest.backbone_sha256, encoder)])
         return encoder
 
     def backbone(self, number: int) -> Encoder:
         """Any encoder that gives that generation's features."""
         return self._encoders.get(self.manifest(number).backbone_sha256) or self.encoder(number)
 
+    def encode(self, images: Images, number: int) -> Encoding:
+        """Encodes in a whole generation's code space. The bridge is too rough to make codes with."""
+        encoder = self.backbone(number)
+        encoding = encoder.encode(images)
+        if encoder.generation == number:
+            return encoding
+        tables = self.head(number).tables(encoding.features)
+        return Encoding(tables.argmin(2).astype(np.uint8), tables, encoding.features)
+
     def largest_size(self, numbers: Iterable[int]) -> int:
-        """At which to read a picture for them all, since one that is scaled up again is blurred."""
-        sizes = [0]
+        """The size at which to read a picture for all these generations, since scaling up would blur it."""
+        sizes = []
         for number in numbers:
             with contextlib.suppress(UserError):
                 sizes.append(self.manifest(number).size[0])
-        return max(sizes)
+        return max(sizes) if sizes else self.live_manifest().size[0]
 
-    def unload(self) -> None:
-        self._encoders = {}
-
-    def bridge(self) -> Bridge | None:
+    def codebooks(self, number: int) -> Codebooks:
         try:
-            status = self.state.bridge.stat()
-        except FileNotFoundError:
-            return None
-        return self._bridge((status.st_ino, status.st_mtime_ns))
-
-    def _load_bridge(self, version: object) -> Bridge:
-        bridge = Bridge.load(self.state.bridge)
-        self._encoders = {key: one for key, one in self._encoders.items() if one.generation not in bridge.shapes}
-        self.head.cache_clear()
-        return bridge
-
-    def codebooks(self, number: int) -> dict[str, Any]:
-        try:
-            return json.loads((generations.folder_of(self.state, number) / bundle.CODEBOOKS).read_bytes())
+            return Codebooks(**json.loads((generations.folder_of(self.state, number) / bundle.CODEBOOKS).read_bytes()))
         except (FileNotFoundError, ValueError) as error:
             raise NotFoundError(
                 f"Generation {number} has no codebooks here; import it with `export --weights`."
             ) from error
 
-    def encode(self, images: Images, number: int) -> Encoding:
-        """In a whole generation's code space. The bridge is too rough to make codes with."""
-        encoding = (encoder := self.backbone(number)).encode(images)
-        if encoder.generation == number:
-            return encoding
-        tables, features = self.head(number).tables(encoding.features), encoding.features
-        return Encoding(tables.argmin(2).astype(np.uint8), tables, features)
+    def bridge(self) -> Bridge | None:
+        """The bridge as it is on disk now. None if there is none, or it is damaged."""
+        try:
+            status = self.state.bridge.stat()
+            return self._bridge_version((status.st_ino, status.st_mtime_ns))
+        except FileNotFoundError:
+            return None
+
+    def unload(self) -> None:
+        self._encoders = {}
+
+    def _load_manifest(self, number: int | None) -> Manifest:
+        return bundle.read_manifest(generations.folder_of(self.state, number))
+
+    def _load_head(self, number: int) -> Head:
+        return Head(generations.whole_folder_of(self.state, number))
+
+    def _load_bridge(self, version: object) -> Bridge | None:
+        try:
+            bridge = Bridge.load(self.state.bridge)
+        except UserError as error:
+            self.warn_once(str(error))
+            return None
+        # A new bridge means that generations have retired, and their memory can go.
+        self._encoders = {key: one for key, one in self._encoders.items() if one.generation not in bridge.shapes}
+        self.head.cache_clear()
+        return bridge
+
+    def _warn(self, problem: str) -> None:
+        log.warning("Some old codes are searched only roughly, or not at all: %s", problem)

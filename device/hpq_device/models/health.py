@@ -5,13 +5,14 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from hpq_device.store import events, generations
-from hpq_device.store.database import Connection, fact, set_fact
+from hpq_device.store.database import Connection
 from hpq_device.store.folder import State
 from hpq_edge import bundle
 from hpq_edge.errors import UserError
 
 
 def damage(folder: Path) -> str | None:
+    """What is wrong with a generation's files, if anything."""
     try:
         bundle.read_encoder_graph(folder)
         for path in folder.glob("*.safetensors"):
@@ -25,12 +26,13 @@ def damage(folder: Path) -> str | None:
 
 
 def fall_back(state: State, db: Connection) -> None:
-    """Nothing is deleted, and `generations use N` takes a restored generation back. Roll `db` back if this raises."""
+    """Sets a damaged live generation aside, until one that is whole is live. Roll `db` back if this raises.
+
+    Nothing is deleted, and `generations use N` takes a restored generation back.
+    """
     while (live := generations.live(db)) is not None and (problem := damage(state.generation(live))):
-        db.execute("UPDATE generations SET kept = 'damaged' WHERE number = ?", (live,))
-        if fact(db, "pinned") == live:
-            set_fact(db, "pinned", None)
+        generations.set_kept(db, live, "damaged")
         if generations.latest(db) is None:
             raise UserError(f"{problem} No other generation is whole.")
         events.record(db, "generation_damaged", generation=live, reason=problem)
-        generations.update_live(db)
+        generations.pin(db, None)

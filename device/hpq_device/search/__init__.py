@@ -1,1 +1,1 @@
-"""Finds the stored moments nearest to a query. `searcher.Searcher` is the way in."""
+"""Finds the stored moments nearest to a query. `service.SearchService` is the way in for every interface."""

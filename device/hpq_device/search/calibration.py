@@ -6,23 +6,34 @@ about the same in every generation, so the signatures of a generation's best mat
 
 import numpy as np
 
-WITNESSES = 32  # the best matches that vouch for a generation
-CODE_WEIGHT = 0.25
-DOUBT = 0.3  # of a mean over one match; it falls with the root of their number
+BEST_MATCHES = 32  # of each generation, whose signatures set its level
+CODE_WEIGHT = 0.25  # the signature distance that the code distance to a random code counts for
+MEAN_UNCERTAINTY = 0.3  # of a mean over one match; it falls with the root of their number
 
 
-def calibrated(distances: np.ndarray, unlikeness: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Takes each generation's matches in order, one generation after another, with `sizes` of them each.
+def calibrated(code_distances: np.ndarray, signature_distances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Estimates each match's signature distance, in a way that rises with its rank in its generation.
 
-    `distances` are in units of the distance to a random code.
+    The matches come one generation after another, with `sizes` of them each, and the nearest first.
+    `code_distances` are in units of the distance to a random code.
     """
+    # A row for each generation, and a column for each rank.
     present = np.arange(sizes.max()) < sizes[:, None]
-    near, unlike = np.zeros((2, *present.shape))
-    near[present], unlike[present] = distances, unlikeness
-    witnesses, ranks = np.minimum(sizes, WITNESSES)[:, None], np.arange(1, present.shape[1] + 1)
-    typical_near, typical_unlike = (part[:, :WITNESSES].sum(1, keepdims=True) / witnesses for part in (near, unlike))
-    expected = typical_unlike + CODE_WEIGHT * (near - typical_near)
-    # The very picture that was asked for must not be dragged down by its generation's lesser matches.
-    observed = np.where(ranks <= WITNESSES, unlike.cumsum(1) / ranks * (1 + DOUBT / np.sqrt(ranks)), np.inf)
-    floor = unlike[:, :1] / 2
-    return np.maximum.accumulate(np.minimum(np.maximum(expected, floor), observed), axis=1)[present]
+    by_code, by_signature = np.zeros((2, *present.shape))
+    by_code[present] = code_distances
+    by_signature[present] = signature_distances
+    ranks = np.arange(1, present.shape[1] + 1)
+
+    # The best matches' mean signature distance sets the level, and the codes say how far each lies from that mean.
+    counted = np.minimum(sizes, BEST_MATCHES)[:, None]
+    mean_by_code = by_code[:, :BEST_MATCHES].sum(1, keepdims=True) / counted
+    mean_by_signature = by_signature[:, :BEST_MATCHES].sum(1, keepdims=True) / counted
+    estimate = mean_by_signature + CODE_WEIGHT * (by_code - mean_by_code)
+
+    # The codes alone cannot make a match twice as good as the first one's signature says.
+    estimate = np.maximum(estimate, by_signature[:, :1] / 2)
+
+    # Nor may lesser matches drag down the very picture that was asked for: the mean up to its rank caps it.
+    cap = by_signature.cumsum(1) / ranks * (1 + MEAN_UNCERTAINTY / np.sqrt(ranks))
+    estimate = np.where(ranks <= BEST_MATCHES, np.minimum(estimate, cap), estimate)
+    return np.maximum.accumulate(estimate, axis=1)[present]

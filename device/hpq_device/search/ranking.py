@@ -1,82 +1,103 @@
-"""Gathers one query's nearest moments from segment after segment, and puts them in order."""
+"""Gathers a search's nearest moments from segment after segment, and puts them in order."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from hpq_device.models.look import Probe
 from hpq_device.search import calibration
+from hpq_device.search.queries import Query
 from hpq_device.search.segment import Allowed, Segment
 from hpq_device.store.blocks import MAX_RUNS
 from hpq_device.store.database import Connection
 from hpq_edge import codes, sketches
 
-MANY_TIES = 256
+MANY_TIES = 256  # more than this are thinned by their signatures at once, since a fixed camera has thousands
+
+
+class Ranked(NamedTuple):
+    """A moment that was found."""
+
+    block: int  # its first id
+    place: int  # among that block's moments
+    distance: float
+
+
+class _Candidates(NamedTuple):
+    """Some moments, with an entry in each array."""
+
+    askers: np.ndarray  # the place of the query that found it
+    distances: np.ndarray
+    keys: np.ndarray  # its block's first id and its place in that, as one number that grows with time
+    signature_bytes: np.ndarray
 
 
 class Ranking:
-    """A moment's owner is its generation's place among the probes."""
+    """One search. Within a query the codes' distances decide, and signatures order equal codes."""
 
-    def __init__(self, probes: dict[int, Probe], k: int) -> None:
-        self.k, self._numbers = k, list(probes)
-        self._bridged = np.array([probe.bridged for probe in probes.values()])
-        self._sketches = np.array([probe.sketch for probe in probes.values()])
-        self._tables, self._offsets, self._spreads = _prepared([probe.table for probe in probes.values()])
-        self._count = k if len(probes) == 1 and not self._bridged[0] else max(k, calibration.WITNESSES)
-        self._bounds = [math.inf] * len(probes)
-        self._found: list[tuple[np.ndarray, ...]] = []
+    def __init__(self, queries: list[Query], k: int) -> None:
+        self._k = k
+        self._is_estimate = np.array([query.is_estimate for query in queries])
+        self._sketches = np.array([query.sketch for query in queries])
+        self._tables, self._offsets, self._spreads = _prepared([query.table for query in queries])
+        is_plain = len(queries) == 1 and not queries[0].is_estimate
+        self._count = k if is_plain else max(k, calibration.BEST_MATCHES)  # for each query
+        self._bounds = [math.inf] * len(queries)
+        self._candidates: list[_Candidates] = []
 
-    def consider(self, db: Connection, segment: Segment, allowed: Allowed | None) -> None:
-        owner = self._numbers.index(segment.generation)
-        distances, moments = segment.nearest(self._tables[owner], self._count, self._bounds[owner], allowed)
+    def consider(
+        self, db: Connection, asker: int, segment: Segment, allowed: Allowed | None = None, allowed_share: float = 1
+    ) -> None:
+        """Searches a segment with the query at that place."""
+        count = self._count
+        distances, moments = segment.nearest(self._tables[asker], count, self._bounds[asker], allowed, allowed_share)
         if not len(moments):
             return
-        if len(moments) >= self._count:
-            self._bounds[owner] = distances[-1]
-        owners, signatures = np.full(len(moments), owner), segment.signatures.of(db, moments)
-        if len(moments) > self._count + MANY_TIES:  # a fixed camera gives one code to thousands of moments
-            unlikeness = sketches.unlikeness(self._sketches[owner, None], 0 * owners, signatures)
-            unlikeness[distances < distances[-1]] = -math.inf
-            kept = (unlikeness <= np.partition(unlikeness, self._count)[self._count]).nonzero()[0]
-            owners, distances, moments, signatures = owners[kept], distances[kept], moments[kept], signatures[kept]
-        places, within = segment.locate(moments)
-        keys = segment.headers["first_id"][places] * MAX_RUNS + within
-        self._found.append((owners, distances, keys, signatures.view(np.uint8)))
+        if len(moments) >= count:
+            self._bounds[asker] = distances[-1]
+        signatures = segment.signatures.of(db, moments)
+        if len(moments) > count + MANY_TIES:
+            apart = sketches.signature_distances(self._sketches[asker, None], np.zeros(len(moments), int), signatures)
+            apart[distances < distances[-1]] = -math.inf  # those that do not tie for the last place stay
+            kept = np.flatnonzero(apart <= np.partition(apart, count)[count])
+            distances, moments, signatures = distances[kept], moments[kept], signatures[kept]
+        blocks, places = segment.signatures.locate(moments)
+        keys = segment.headers["first_id"][blocks] * MAX_RUNS + places
+        self._candidates.append(_Candidates(np.full(len(keys), asker), distances, keys, signatures.view(np.uint8)))
 
-    def best(self) -> tuple[list[int], list[int], list[float]]:
-        """The blocks, the numbers within those and the distances of the nearest moments."""
-        if not self._found:
-            return [], [], []
-        owners, distances, keys, signatures = map(np.concatenate, zip(*self._found, strict=True))
-        unlikeness = sketches.unlikeness(self._sketches, owners, signatures.view(sketches.SIGNATURE))
-        if self._bridged.any():  # such a table is only an estimate, so the signatures have a say in the order
-            distances = distances + unlikeness * (self._bridged * self._spreads / calibration.CODE_WEIGHT)[owners]
-        # Signatures order equal codes, and the newer moment leads where they are equal too.
-        order = np.lexsort((-keys, unlikeness, distances, owners))
-        order = order[np.sort(np.unique(keys[order], return_index=True)[1])]
-        order = order[np.arange(len(order)) - owners[order].searchsorted(owners[order]) < self._count]
-        owners, distances = owners[order], distances[order]
-        if owners[0] == owners[-1]:
-            ranked, distances = np.arange(len(order))[: self.k], distances + self._offsets[owners[0]]
+    def best(self) -> list[Ranked]:
+        if not self._candidates:
+            return []
+        askers, distances, keys, signature_bytes = map(np.concatenate, zip(*self._candidates, strict=True))
+        apart = sketches.signature_distances(self._sketches, askers, signature_bytes.view(sketches.SIGNATURE))
+        signature_weights = np.where(self._is_estimate, self._spreads / calibration.CODE_WEIGHT, 0)
+        distances = distances + apart * signature_weights[askers]
+
+        # By query, then distance, then signature; the newer moment leads where all are equal.
+        order = np.lexsort((-keys, apart, distances, askers))
+        order = order[np.sort(np.unique(keys[order], return_index=True)[1])]  # each moment once
+        rank_in_query = np.arange(len(order)) - askers[order].searchsorted(askers[order])
+        order = order[rank_in_query < self._count]
+        askers, distances = askers[order], distances[order]
+
+        if askers[0] == askers[-1]:
+            distances = distances + self._offsets[askers[0]]
         else:
-            sizes = np.unique(owners, return_counts=True)[1]
-            distances = calibration.calibrated(distances / self._spreads[owners], unlikeness[order], sizes)
-            ranked = distances.argsort(kind="stable")[: self.k]
-        first_ids, within = np.divmod(keys[order[ranked]], MAX_RUNS)
-        return first_ids.tolist(), within.tolist(), distances[ranked].tolist()
+            sizes = np.unique(askers, return_counts=True)[1]
+            distances = calibration.calibrated(distances / self._spreads[askers], apart[order], sizes)
+        best = distances.argsort(kind="stable")[: self._k]
+        blocks, places = np.divmod(keys[order[best]], MAX_RUNS)
+        return list(map(Ranked, blocks.tolist(), places.tolist(), distances[best].tolist()))
 
 
 def _prepared(tables: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """The packed tables less their least distances, those distances, and how far beyond them a random code lies."""
-    packed: list[Any] = [None] * len(tables)
-    offsets, spreads = np.zeros((2, len(tables)))
-    for shape in {table.shape for table in tables}:
-        alike = [index for index, table in enumerate(tables) if table.shape == shape]
-        stack = np.array([tables[index] for index in alike], np.float32)
-        least = stack.min(2, keepdims=True)
-        stack -= least
-        offsets[alike], spreads[alike] = least.sum((1, 2)), stack.sum((1, 2)) / shape[1] + 1e-9
-        for index, table in zip(alike, codes.pack_table(stack), strict=True):
-            packed[index] = table
-    return packed, offsets, spreads
+    packed, offsets, spreads = [], [], []
+    for table in tables:
+        table = table.astype(np.float32)
+        least = table.min(1, keepdims=True)
+        table -= least
+        packed.append(codes.pack_table(table))
+        offsets.append(least.sum())
+        spreads.append(table.sum() / table.shape[1] + 1e-9)
+    return packed, np.array(offsets, float), np.array(spreads, float)

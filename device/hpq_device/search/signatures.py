@@ -1,56 +1,60 @@
 """The signatures of one segment's moments, from memory where there is room, and otherwise from their blocks."""
 
-import json
-
 import numpy as np
 
+from hpq_device.store import archive
 from hpq_device.store.database import Connection
 from hpq_edge.sketches import SIGNATURE
 
 BLOCKS_AT_ONCE = 64  # they stay in the CPU's cache
 
 
-def locate(firsts: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each moment's block, as a place among the blocks' `firsts`, and its number within that block."""
-    places = firsts.searchsorted(moments, "right") - 1
-    return places, moments - firsts[places]
-
-
 class Signatures:
+    """Looks signatures up by a moment's number in its segment."""
+
     def __init__(self, first_ids: np.ndarray, counts: np.ndarray) -> None:
         """Takes each block's id and its number of moments."""
-        self.first_ids, self.counts, self.firsts = first_ids, counts, counts.cumsum() - counts
         self.nbytes = int(counts.sum()) * SIGNATURE.itemsize
-        self._held: np.ndarray | None = None
+        self._first_ids = first_ids
+        self._counts = counts
+        self._first_moments = counts.cumsum() - counts
+        self._in_memory: np.ndarray | None = None
 
-    def hold(self, db: Connection) -> None:
-        if self._held is None:
-            held = np.empty(self.counts.sum(), SIGNATURE)
-            for start in range(0, len(self.counts), BLOCKS_AT_ONCE):
+    def locate(self, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each moment's block, as a place among the segment's, and its place in that block."""
+        blocks = self._first_moments.searchsorted(moments, "right") - 1
+        return blocks, moments - self._first_moments[blocks]
+
+    def load(self, db: Connection) -> None:
+        if self._in_memory is None:
+            signatures = np.empty(self._counts.sum(), SIGNATURE)
+            for start in range(0, len(self._counts), BLOCKS_AT_ONCE):
                 part = self._read(db, slice(start, start + BLOCKS_AT_ONCE))
-                held[self.firsts[start] :][: len(part)] = part
-            self._held = held
+                first = self._first_moments[start]
+                signatures[first : first + len(part)] = part
+            self._in_memory = signatures
 
-    def release(self) -> None:
-        self._held = None
+    def unload(self) -> None:
+        self._in_memory = None
 
     def of(self, db: Connection, moments: np.ndarray) -> np.ndarray:
-        if self._held is not None:
-            return self._held.take(moments)
-        order, found = moments.argsort(kind="stable"), np.empty(len(moments), SIGNATURE)
-        places, within = locate(self.firsts, moments[order])
-        wanted, starts, ranks = np.unique(places, return_index=True, return_inverse=True)
-        starts = np.append(starts, len(order))
-        for start in range(0, len(wanted), BLOCKS_AT_ONCE):
-            some = wanted[start : start + BLOCKS_AT_ONCE]
-            own, counts = slice(starts[start], starts[start + len(some)]), self.counts[some]
-            found[order[own]] = self._read(db, some).take((counts.cumsum() - counts)[ranks[own] - start] + within[own])
+        if self._in_memory is not None:
+            return self._in_memory.take(moments)
+        order = moments.argsort(kind="stable")
+        blocks, places = self.locate(moments[order])
+        needed, first_asked, ranks = np.unique(blocks, return_index=True, return_inverse=True)
+        first_asked = np.append(first_asked, len(order))
+        found = np.empty(len(moments), SIGNATURE)
+        for start in range(0, len(needed), BLOCKS_AT_ONCE):
+            batch = needed[start : start + BLOCKS_AT_ONCE]
+            asked = slice(first_asked[start], first_asked[start + len(batch)])
+            offsets = self._counts[batch].cumsum() - self._counts[batch]
+            found[order[asked]] = self._read(db, batch).take(offsets[ranks[asked] - start] + places[asked])
         return found
 
-    def _read(self, db: Connection, places: np.ndarray | slice) -> np.ndarray:
+    def _read(self, db: Connection, blocks: np.ndarray | slice) -> np.ndarray:
         """A block may have grown since, or have been evicted, in which case none of its moments is asked for."""
-        query = "SELECT signatures FROM json_each(?) LEFT JOIN blocks ON first_id = value"
-        rows = db.execute(query, (json.dumps(self.first_ids[places].tolist()),))
-        sizes = (self.counts[places] * SIGNATURE.itemsize).tolist()
-        blobs = [blob[:size] if blob else bytes(size) for (blob,), size in zip(rows, sizes, strict=True)]
-        return np.frombuffer(b"".join(blobs), SIGNATURE)
+        blobs = archive.signatures_of(db, self._first_ids[blocks].tolist())
+        sizes = (self._counts[blocks] * SIGNATURE.itemsize).tolist()
+        parts = [blob[:size] if blob else bytes(size) for blob, size in zip(blobs, sizes, strict=True)]
+        return np.frombuffer(b"".join(parts), SIGNATURE)

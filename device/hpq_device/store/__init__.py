@@ -1,1 +1,1 @@
-"""The state folder: its database, and what is kept in it beside the archive."""
+"""The state folder. Only this package knows SQL: a module for each table, with one budget and one way to delete."""

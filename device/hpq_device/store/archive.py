@@ -1,71 +1,153 @@
-"""Reads stored codes back by id."""
+"""Reads the archive back: runs by id, the newest moments, and blocks for a search index."""
 
-import sqlite3
-from typing import Any, NamedTuple
+import json
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from hpq_device.models.cache import Models
-from hpq_device.store import blocks
-from hpq_device.store.database import fact, snapshot
+from hpq_device.records import CodePage, Item, Run, Swap
+from hpq_device.store import facts
+from hpq_device.store.blocks import Block
+from hpq_device.store.database import Connection, snapshot
+from hpq_device.store.facts import Fact
+from hpq_edge.bundle import Manifest
 from hpq_edge.errors import NotFoundError
+
+Manifests = Callable[[int], Manifest]  # by a generation's number
+_IN_GENERATIONS = "generation IN (SELECT value FROM json_each(?1)) AND (?2 IS NULL OR stream = ?2)"
 
 
 class Place(NamedTuple):
-    block: sqlite3.Row
+    """Where a run is stored: its block, and its own and its moment's places in that."""
+
+    block: Block
     run: int
     moment: int
 
     @property
     def moment_id(self) -> int:
-        return int(blocks.details_of(self.block["details"]).ids[blocks.starts_of(self.block)[self.moment]])
+        return self.block.moment_ids[self.moment]
 
 
-class ArchiveReader:
-    def __init__(self, models: Models) -> None:
-        self.models, self.state = models, models.state
+class BlockKey(NamedTuple):
+    generation: int
+    first_id: int
+    last_id: int
 
-    def page(self, after: int, limit: int) -> dict[str, Any]:
-        runs: list[dict[str, Any]] = []
-        with snapshot(self.state.db) as db:
-            start, last = after, fact(db, "last_id", 0)
-            while len(runs) < limit and start < last:
-                end = min(start + limit - len(runs), last)
-                rows = self._overlapping(start, end)
-                runs += sorted((run for row in rows for run in self._runs(row, start, end)), key=lambda run: run["id"])
-                # In one step over what was evicted or deleted.
-                following = db.execute("SELECT min(first_id) FROM blocks WHERE first_id > ?", (end,)).fetchone()[0]
-                going_on = [blocks.details_of(row["details"]).ids for row in rows if row["last_id"] > end]
-                start = min([following or last + 1, *(int(ids[ids > end][0]) for ids in going_on)]) - 1
-        reached = runs[-1]["id"] if len(runs) == limit else start
-        return {"codes": runs, "next": reached, "evicted": reached - after > len(runs)}
 
-    def latest(self) -> list[dict[str, Any]]:
-        newest = "SELECT (SELECT max(first_id) FROM blocks WHERE stream = name) FROM streams"
-        rows = self.state.db.execute(f"SELECT * FROM blocks WHERE first_id IN ({newest})").fetchall()
-        return [self._runs(row, row["last_id"] - 1, row["last_id"])[0] for row in rows]
+class BlockCodes(NamedTuple):
+    """What a search index is built from: a block's codes and moments, and enough to filter most blocks unopened."""
 
-    def find(self, run_id: int) -> Place:
-        for row in self._overlapping(run_id - 1, run_id):
-            for run in np.flatnonzero(blocks.details_of(row["details"]).ids == run_id).tolist():
-                return Place(row, run, int(np.searchsorted(blocks.starts_of(row), run, side="right")) - 1)
-        raise NotFoundError(f"Nothing is stored under the id {run_id}; take one from /v1/codes or from a search.")
+    codes: bytes
+    starts: bytes
+    first_id: int
+    last_id: int
+    first_frame: int
+    last_frame: int
+    stream: str
+    earliest: float
+    latest: float
 
-    def thumbnail(self, place: Place) -> bytes | None:
-        row = self.state.db.execute("SELECT image FROM thumbnails WHERE id = ?", (place.moment_id,)).fetchone()
-        return row[0] if row else None
 
-    def _runs(self, row: sqlite3.Row, after: int, through: int) -> list[dict[str, Any]]:
-        first, end = np.searchsorted(blocks.details_of(row["details"]).ids, (after, through), side="right")
-        runs = blocks.spans(row, slice(first, end), slice(first + 1, end + 1))
-        stored = blocks.codes_of(row, self.models.manifest(row["generation"]))[first:end]
-        for run, code in zip(runs, stored.tolist(), strict=True):
-            run["code"] = code
-        return runs
+def page(db: Connection, manifests: Manifests, after: int, limit: int) -> CodePage:
+    """The runs after that id."""
+    runs: list[Run] = []
+    with snapshot(db):
+        start, last = after, facts.count(db, Fact.LAST_ID)
+        while len(runs) < limit and start < last:
+            end = min(start + limit - len(runs), last)
+            blocks = _overlapping(db, start, end)
+            found = [run for block in blocks for run in block.runs(manifests(block.generation), start, end)]
+            runs += sorted(found, key=lambda run: run.id)
+            start = (_next_stored_id(db, blocks, end) or last + 1) - 1  # in one step over what is gone
+    reached = runs[-1].id if len(runs) == limit else start
+    return CodePage(runs, next=reached, evicted=reached - after > len(runs))
 
-    def _overlapping(self, after: int, through: int) -> list[sqlite3.Row]:
-        """Each stream's blocks are in the order of their ids, so only one of them can straddle the range's start."""
-        straddling = "SELECT (SELECT max(first_id) FROM blocks WHERE stream = name AND first_id <= ?1) FROM streams"
-        query = f"""SELECT * FROM blocks WHERE first_id > ?1 AND first_id <= ?2
-            UNION ALL SELECT * FROM blocks WHERE first_id IN ({straddling}) AND last_id > ?1"""
-        return self.state.db.execute(query, (after, through)).fetchall()
+
+def latest_runs(db: Connection, manifests: Manifests) -> list[Run]:
+    """Each stream's newest run."""
+    newest = "SELECT (SELECT first_id FROM blocks WHERE stream = name ORDER BY last_frame DESC LIMIT 1) FROM streams"
+    blocks = map(Block, db.execute(f"SELECT * FROM blocks WHERE first_id IN ({newest})").fetchall())
+    return [block.runs(manifests(block.generation), block.last_id - 1, block.last_id)[0] for block in blocks]
+
+
+def newest_moments(db: Connection, limit: int) -> list[Item]:
+    moments: list[Item] = []
+    for row in db.execute("SELECT * FROM blocks ORDER BY last_id DESC LIMIT ?", (limit,)):
+        if len(moments) >= limit and row["last_id"] < moments[limit - 1].id:
+            break
+        block = Block(row)
+        moments += block.moments(list(range(len(block.starts)))[-limit:])
+        moments.sort(key=lambda moment: -moment.id)
+    return moments[:limit]
+
+
+def find(db: Connection, run_id: int) -> Place:
+    for block in _overlapping(db, run_id - 1, run_id):
+        for run in np.flatnonzero(block.details.ids == run_id).tolist():
+            return Place(block, run, block.moment_of(run))
+    raise NotFoundError(f"Nothing is stored under the id {run_id}; take one from /v1/codes or from a search.")
+
+
+def swaps(db: Connection, stream: str, limit: int) -> list[Swap]:
+    """Where the newest generations began in that stream, in order."""
+    first = "SELECT min(first_id) FROM blocks WHERE stream = ? AND generation = number"
+    newest = f"SELECT ({first}) FROM generations ORDER BY number DESC LIMIT ?"
+    query = f"SELECT first_frame, generation FROM blocks WHERE first_id IN ({newest}) ORDER BY first_frame"
+    return [Swap(*row) for row in db.execute(query, (stream, limit))]
+
+
+def generations_with_codes(db: Connection, stream: str | None = None) -> list[int]:
+    has_codes = "SELECT 1 FROM blocks WHERE generation = number AND (?1 IS NULL OR stream = ?1)"
+    return [row[0] for row in db.execute(f"SELECT number FROM generations WHERE EXISTS ({has_codes})", (stream,))]
+
+
+def last_id_of(db: Connection, generation: int) -> int:
+    query = "SELECT last_id FROM blocks WHERE generation = ? ORDER BY first_id DESC LIMIT 1"
+    return db.execute(query, (generation,)).fetchone()[0]
+
+
+def code_bytes_of(db: Connection, generations: list[int], stream: str | None) -> int:
+    query = f"SELECT total(length(codes)) FROM blocks WHERE {_IN_GENERATIONS}"
+    return int(db.execute(query, (json.dumps(generations), stream)).fetchone()[0])
+
+
+def blocks_of(db: Connection, generations: list[int], stream: str | None) -> Iterator[Block]:
+    """In order of id."""
+    query = f"SELECT * FROM blocks NOT INDEXED WHERE {_IN_GENERATIONS}"
+    return map(Block, db.execute(query, (json.dumps(generations), stream)))
+
+
+def keys_after(db: Connection, run_id: int) -> list[BlockKey]:
+    """The blocks that reach past that id."""
+    query = "SELECT generation, first_id, last_id FROM blocks INDEXED BY blocks_by_last_id WHERE last_id > ?"
+    return list(map(BlockKey._make, db.execute(query, (run_id,))))
+
+
+def codes_of(db: Connection, first_ids: list[int]) -> list[BlockCodes]:
+    """Of those blocks that are still there, in order of id."""
+    query = f"""SELECT {", ".join(BlockCodes._fields)} FROM blocks
+        WHERE first_id IN (SELECT value FROM json_each(?)) ORDER BY first_id"""
+    return list(map(BlockCodes._make, db.execute(query, (json.dumps(first_ids),))))
+
+
+def signatures_of(db: Connection, first_ids: list[int]) -> list[bytes | None]:
+    """Each block's, or None for one that has been evicted."""
+    query = "SELECT signatures FROM json_each(?) LEFT JOIN blocks ON first_id = value"
+    return [row[0] for row in db.execute(query, (json.dumps(first_ids),))]
+
+
+def _overlapping(db: Connection, after: int, through: int) -> list[Block]:
+    """Each stream's blocks are in the order of their ids, so only one of them can straddle the range's start."""
+    straddling = "SELECT (SELECT max(first_id) FROM blocks WHERE stream = name AND first_id <= ?1) FROM streams"
+    query = f"""SELECT * FROM blocks WHERE first_id > ?1 AND first_id <= ?2
+        UNION ALL SELECT * FROM blocks WHERE first_id IN ({straddling}) AND last_id > ?1"""
+    return list(map(Block, db.execute(query, (after, through)).fetchall()))
+
+
+def _next_stored_id(db: Connection, open_blocks: list[Block], after: int) -> int | None:
+    """The least id past `after`, which is in one of the blocks at hand or begins a later one."""
+    ids = [int(block.details.ids[block.details.ids > after][0]) for block in open_blocks if block.last_id > after]
+    following = db.execute("SELECT min(first_id) FROM blocks WHERE first_id > ?", (after,)).fetchone()[0]
+    return min([*ids, following] if following else ids, default=None)

@@ -1,11 +1,13 @@
-"""The log of shifts, rounds and changes of generation."""
+"""The event log: what streams showed, how rounds ended, and which generation went live."""
 
 import time
-from typing import Any
+from collections.abc import Collection
 
-from hpq_device.store.database import Connection
+from hpq_device.records import Event, Selection
+from hpq_device.store.database import IN_STREAM, Connection, parameters_of
 
 MAX_EVENTS = 200_000
+WATCH_STARTED, WATCH_STOPPED = "watch_started", "watch_stopped"
 SENTENCES = {
     "shift": "{stream} shifted to the new scene {scene} at frame {frame}.",
     "return": "{stream} returned to scene {scene} at frame {frame}.",
@@ -14,24 +16,51 @@ SENTENCES = {
     "round_failed": "A round failed. {reason}",
     "round_delayed": "A round has to wait. {reason}",
     "novel": "{stream} showed something new to scene {scene} at frame {frame}.",
-    "watch_started": "{stream} started to look like {watch!r}.",
-    "watch_stopped": "{stream} stopped looking like {watch!r}.",
+    WATCH_STARTED: "{stream} started to look like {watch!r}.",
+    WATCH_STOPPED: "{stream} stopped looking like {watch!r}.",
     "generation_live": "Generation {generation} is live.",
     "generation_damaged": "Generation {generation} is damaged, and was set aside. {reason}",
 }
 
 
-def record(db: Connection, kind: str, **details: Any) -> None:
-    """`details` are columns of the events table."""
-    row = {"type": kind, "time": time.time(), **details}
-    new = db.execute(f"INSERT INTO events ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+def record(
+    db: Connection,
+    kind: str,
+    *,
+    at: float | None = None,
+    stream: str | None = None,
+    frame: int | None = None,
+    scene: int | None = None,
+    generation: int | None = None,
+    reason: str | None = None,
+    watch: str | None = None,
+) -> None:
+    """Appends an event, which happened `at` that time or now."""
+    query = """INSERT INTO events (type, time, stream, frame, scene, generation, reason, watch)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""
+    new = db.execute(query, (kind, time.time() if at is None else at, stream, frame, scene, generation, reason, watch))
     db.execute("DELETE FROM events WHERE id <= ?", ((new.lastrowid or 0) - MAX_EVENTS,))
 
 
-def events_after(db: Connection, after: int = 0, limit: int = MAX_EVENTS) -> list[dict[str, Any]]:
-    rows = db.execute("SELECT * FROM events WHERE id > ? ORDER BY id LIMIT ?", (after, limit))
-    return [{**row, "text": SENTENCES[row["type"]].format_map(row)} for row in rows]
+def after(db: Connection, event_id: int = 0, limit: int = MAX_EVENTS) -> list[Event]:
+    rows = db.execute("SELECT * FROM events WHERE id > ? ORDER BY id LIMIT ?", (event_id, limit))
+    return [Event(**row, text=SENTENCES[row["type"]].format_map(row)) for row in rows]
 
 
-def last_event_id(db: Connection) -> int:
+def last_id(db: Connection) -> int:
     return db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
+
+
+def matching_watches(db: Connection) -> set[tuple[str, str]]:
+    """The pairs of a watch and a stream whose last event is a start."""
+    query = "SELECT watch, stream, type, max(id) FROM events WHERE watch NOTNULL GROUP BY watch, stream"
+    return {(watch, stream) for watch, stream, kind, _ in db.execute(query) if kind == WATCH_STARTED}
+
+
+def delete(db: Connection, selection: Selection, cut_streams: Collection[str]) -> None:
+    """Deletes the streams' events. A watch whose state rested on one is said to stop, for listeners that keep it."""
+    matching = matching_watches(db)
+    query = f"DELETE FROM events WHERE stream NOTNULL AND {IN_STREAM} AND round(time, 3) BETWEEN :since AND :end"
+    db.execute(query, parameters_of(selection))
+    for watch, stream in sorted(matching ^ matching_watches(db)):
+        record(db, WATCH_STOPPED, watch=watch, stream=stream, reason="its frames were deleted")

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from hpq_device.store.database import Connection, OldFormatError, connect
+from hpq_device.store.database import Connection, OldFormatError, connect, is_in_memory
 from hpq_edge.errors import UserError
+from hpq_edge.system import lack_of_files
 
 
 class StateBusyError(UserError):
@@ -17,12 +18,15 @@ class StateBusyError(UserError):
 
 
 class State:
+    """A state folder: its paths, its two locks, and a reading connection for each thread."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
         self.database = self.path / "state.sqlite"
         self.generations = self.path / "generations"
         self.bridge = self.generations / "bridge.safetensors"
         self.round = self.path / "round"
+        self.unfinished_backup = self.path / "unfinished-backup"
         self.inbox = self.path / "inbox"
         # Held from the start of a job until its result is stored, so there is one at a time.
         self.round_lock = FileLock(self.path / "round.lock", thread_local=False)
@@ -38,6 +42,7 @@ class State:
         return self.generations / str(number)
 
     def create(self) -> None:
+        """Makes whatever is missing, private to this user."""
         if self.path.is_dir() and not any(self.path.iterdir()):
             with contextlib.suppress(PermissionError):
                 self.path.chmod(0o700)
@@ -52,7 +57,7 @@ class State:
         """This thread's reading connection. A folder that does not exist yet reads as empty."""
         if not hasattr(self._local, "db"):
             db = self._connect(self.database if self.database.exists() else None, write=False)
-            if not db.execute("PRAGMA database_list").fetchone()["file"]:
+            if is_in_memory(db):
                 return db
             self._local.db = db
         return self._local.db
@@ -89,6 +94,7 @@ class State:
             return False
 
     def bytes(self) -> int:
+        """The size of the database and the generations."""
         total = 0
         for path in (*self.path.glob("state.sqlite*"), self.bridge, *self.generations.glob("*/*")):
             with contextlib.suppress(FileNotFoundError):
@@ -102,4 +108,5 @@ class State:
             with self.writing(patience=5):
                 return connect(path, write=write)
         except sqlite3.DatabaseError as error:
-            raise UserError(f"{path} cannot be opened ({error}); restore it, or use a new --state.") from error
+            fix = lack_of_files() or "restore it, or use a new --state"
+            raise UserError(f"{path} cannot be opened ({error}); {fix}.") from error

@@ -1,50 +1,65 @@
-"""The streams that a state folder knows, and how far each has been read."""
+"""The streams that a state folder knows."""
 
-import itertools
+from typing import NamedTuple
 
-from hpq_device.capture.frame import Frame
-from hpq_device.capture.sources import Source
-from hpq_device.store.database import Connection, add_to_fact
-from hpq_device.store.folder import State
+from hpq_device.records import Frame, Selection
+from hpq_device.store import facts
+from hpq_device.store.database import Connection
+from hpq_device.store.facts import Fact
 from hpq_edge.errors import NotFoundError
 
 
-def register(db: Connection, source: Source) -> str:
-    """The stream's name. A source keeps the one that it had, and another source does not take it by accident."""
-    known = {row["name"]: row["source"] for row in db.execute("SELECT name, source FROM streams")}
-    names = itertools.chain([source.name], (f"{source.name}-{number}" for number in itertools.count(2)))
-    name = next(name for name in names if source.named or known.get(name, source.shown) == source.shown)
-    db.execute(
-        "INSERT INTO streams (name, source) VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET source = ?2",
-        (name, source.shown),
-    )
-    return name
+class StoredStream(NamedTuple):
+    name: str
+    source: str
+    frames: int  # ever stored
+    region: str | None
+    frame_size: tuple[int, int] | None  # of its newest frame, whole
 
 
-def was_read(db: Connection, source: Source) -> bool:
-    return bool(db.execute("SELECT 1 FROM streams WHERE source = ? AND frames", (source.shown,)).fetchone())
+def register(db: Connection, name: str, source: str, region: str | None) -> None:
+    query = """INSERT INTO streams (name, source, region) VALUES (?1, ?2, ?3)
+        ON CONFLICT (name) DO UPDATE SET source = ?2, region = ?3"""
+    db.execute(query, (name, source, region))
 
 
-def require(db: Connection, stream: str | None) -> None:
-    names = [row[0] for row in db.execute("SELECT name FROM streams WHERE frames")]
-    if stream is not None and stream not in names:
-        raise NotFoundError(f"No stream is called {stream!r}; this state has {', '.join(names) or 'none'}.")
+def listing(db: Connection) -> list[StoredStream]:
+    rows = db.execute("SELECT name, source, frames, region, width, height FROM streams")
+    return [
+        StoredStream(name, source, frames, region, (width, height) if width else None)
+        for name, source, frames, region, width, height in rows
+    ]
+
+
+def sources(db: Connection) -> dict[str, str]:
+    return {stream.name: stream.source for stream in listing(db)}
+
+
+def check(db: Connection, selection: Selection) -> Selection:
+    """Refuses a selection of a stream that is unknown. Every interface passes its selections through here."""
+    if selection.stream is not None and selection.stream not in (names := sources(db)):
+        raise NotFoundError(f"No stream is called {selection.stream!r}; this state has {', '.join(names) or 'none'}.")
+    return selection
 
 
 def frames_of(db: Connection, stream: str) -> int:
-    return db.execute("SELECT frames FROM streams WHERE name = ?", (stream,)).fetchone()[0]
+    return db.execute("SELECT coalesce(max(frames), 0) FROM streams WHERE name = ?", (stream,)).fetchone()[0]
 
 
-def stored_of_file(state: State, stream: str, mark: bytes) -> tuple[int, bool]:
-    """How many of its frames are stored, and whether that is all."""
-    query = "SELECT frames, finished FROM files WHERE stream = ? AND fingerprint = ?"
-    frames, finished = state.db.execute(query, (stream, mark)).fetchone() or (0, False)
-    return frames, bool(finished)
+def last_time_of(db: Connection, stream: str) -> float:
+    """Of the last frame that was stored, even if it has been deleted since; 0 if there is none."""
+    return db.execute("SELECT coalesce(max(last_time), 0) FROM streams WHERE name = ?", (stream,)).fetchone()[0]
+
+
+def mount_of(db: Connection, stream: str) -> str | None:
+    return db.execute("SELECT max(mount) FROM streams WHERE name = ?", (stream,)).fetchone()[0]
+
+
+def set_mount(db: Connection, stream: str, mount: str) -> None:
+    db.execute("UPDATE streams SET mount = ?1 WHERE name = ?2 AND mount IS NOT ?1", (mount, stream))
 
 
 def count_stored(db: Connection, stream: str, frames: list[Frame]) -> None:
-    db.execute("UPDATE streams SET frames = frames + ? WHERE name = ?", (len(frames), stream))
-    add_to_fact(db, "frames", len(frames))
-    reached = {frame.marks: frame for frame in frames}.values()
-    rows = [(stream, mark, frame.position + 1, frame.last) for frame in reached for mark in frame.marks]
-    db.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", rows)
+    query = "UPDATE streams SET frames = frames + ?, last_time = ?, width = ?, height = ? WHERE name = ?"
+    db.execute(query, (len(frames), frames[-1].time, *frames[-1].whole_size, stream))
+    facts.add(db, Fact.FRAMES, len(frames))

@@ -3,7 +3,7 @@
 import math
 import zlib
 from importlib.metadata import version as package_version
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -14,8 +14,9 @@ from starlette.responses import Response
 from hpq_device.store import generations
 from hpq_edge.bundle import Manifest
 from hpq_edge.errors import NotFoundError, TooLargeError, UserError
-from hpq_server.endpoints import Endpoints, Service
-from hpq_server.wire import MAX_BODY_BYTES, MAX_FILES
+from hpq_server.http.endpoints import Endpoints
+from hpq_server.http.wire import MAX_BODY_BYTES, MAX_FILES
+from hpq_server.service import Service
 
 MODEL = "hpq"
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -26,12 +27,16 @@ Version = Annotated[int, Meta(ge=0)]
 
 
 class Options(Struct):
+    """The parameters of the binary tensor extension."""
+
     binary_data_size: Annotated[int, Meta(ge=0)] | None = None
     binary_data: bool | None = None
     binary_data_output: bool = False
 
 
 class Input(Struct):
+    """The batch of images."""
+
     name: Literal["image"]
     datatype: Literal["UINT8"]
     shape: Annotated[list[Annotated[int, Meta(ge=1)]], Meta(min_length=4, max_length=4)]
@@ -41,47 +46,53 @@ class Input(Struct):
 
 
 class Wanted(Struct):
+    """An output that is asked for."""
+
     name: Literal["code", "table", "features"]
     parameters: Options = msgspec.field(default_factory=Options)
 
 
 class InferenceRequest(Struct):
+    """The JSON part of a request to infer."""
+
     inputs: Annotated[list[Input], Meta(min_length=1, max_length=1)]
     outputs: Annotated[list[Wanted], Meta(max_length=3)] = []
     id: str = ""
     parameters: Options = msgspec.field(default_factory=Options)
 
 
-@route("GET", "/v2", dict)
-async def server_metadata(service: Service) -> Any:
+@route("GET", "/v2")
+async def server_metadata(service: Service) -> dict:
     """The server's name, version and extensions."""
     return {"name": "hpq-edge", "version": package_version("hpq-edge"), "extensions": ["binary_tensor_data"]}
 
 
-@route("GET", "/v2/health/live", dict)
-@route("GET", "/v2/health/ready", dict)
-async def server_ready(service: Service) -> Any:
+@route("GET", "/v2/health/live")
+@route("GET", "/v2/health/ready")
+async def server_ready(service: Service) -> dict:
     """200 whenever it answers, since inference needs no camera."""
     return {"live": True, "ready": True}
 
 
-@route("GET", "/v2/models/{model}/ready", dict)
-@route("GET", "/v2/models/{model}/versions/{version}/ready", dict)
-def model_ready(service: Service, *, model: Model, version: Version | None = None) -> Any:
+@route("GET", "/v2/models/{model}/ready")
+@route("GET", "/v2/models/{model}/versions/{version}/ready")
+def model_ready(service: Service, *, model: Model, version: Version | None = None) -> dict:
     """200 for a generation that is whole."""
-    _manifest(service, model, version)
+    _require_model(model)
+    service.whole_manifest(version)
     return {"name": MODEL, "ready": True}
 
 
-@route("GET", "/v2/models/{model}", dict)
-@route("GET", "/v2/models/{model}/versions/{version}", dict)
-def model_metadata(service: Service, *, model: Model, version: Version | None = None) -> Any:
+@route("GET", "/v2/models/{model}")
+@route("GET", "/v2/models/{model}/versions/{version}")
+def model_metadata(service: Service, *, model: Model, version: Version | None = None) -> dict:
     """The tensors of the ONNX file."""
-    manifest = _manifest(service, model, version)
+    _require_model(model)
+    manifest = service.whole_manifest(version)
     example = service.models.encode(np.zeros((1, *manifest.size, 3), np.uint8), manifest.generation)._asdict()
     return {
         "name": MODEL,
-        "versions": [str(row["generation"]) for row in generations.listing(service.state) if row["kept"] == "whole"],
+        "versions": [str(row.number) for row in generations.stored(service.state.db) if row.kept == "whole"],
         "platform": "onnxruntime_onnx",
         "inputs": [{"name": "image", "datatype": "UINT8", "shape": [-1, *manifest.size, 3]}],
         "outputs": [
@@ -91,15 +102,20 @@ def model_metadata(service: Service, *, model: Model, version: Version | None = 
     }
 
 
-@route("POST", "/v2/models/{model}/infer", dict, body="tensors")
-@route("POST", "/v2/models/{model}/versions/{version}/infer", dict, body="tensors")
-def infer(service: Service, request: Request, tensors: bytes, *, model: Model, version: Version | None = None) -> Any:
+@route("POST", "/v2/models/{model}/infer", body="tensors")
+@route("POST", "/v2/models/{model}/versions/{version}/infer", body="tensors")
+def infer(
+    service: Service, request: Request, tensors: bytes, *, model: Model, version: Version | None = None
+) -> dict | Response:
     """Runs the ONNX file on a batch of images of its size."""
-    manifest = _manifest(service, model, version)
+    _require_model(model)
+    manifest = service.code_space(version)
     asked, images = _parsed(request, tensors, manifest)
-    encoding, outputs, blobs = service.models.encode(images, manifest.generation)._asdict(), [], []
+    encoding = service.models.encode(images, manifest.generation)._asdict()
+    outputs, blobs = [], []
     for wanted in asked.outputs or [Wanted(name) for name in DATATYPES]:  # type: ignore[arg-type]
-        tensor, binary = encoding[wanted.name], wanted.parameters.binary_data
+        tensor = encoding[wanted.name]
+        binary = wanted.parameters.binary_data
         outputs.append({"name": wanted.name, "datatype": DATATYPES[wanted.name], "shape": tensor.shape})
         if asked.parameters.binary_data_output if binary is None else binary:
             outputs[-1]["parameters"] = {"binary_data_size": tensor.nbytes}
@@ -113,13 +129,13 @@ def infer(service: Service, request: Request, tensors: bytes, *, model: Model, v
     return Response(b"".join([header, *blobs]), 200, {HEADER_LENGTH: str(len(header))}, "application/octet-stream")
 
 
-def _manifest(service: Service, model: str, version: int | None) -> Manifest:
+def _require_model(model: str) -> None:
     if model != MODEL:
         raise NotFoundError(f"There is no model {model[:50]!r}; the only one is {MODEL!r}.")
-    return service.code_space(version)
 
 
 def _parsed(request: Request, body: bytes, manifest: Manifest) -> tuple[InferenceRequest, np.ndarray]:
+    """The request's JSON part, and its images from that or from the bytes that follow it."""
     try:
         if request.headers.get("content-encoding") in ("gzip", "deflate"):
             body = zlib.decompressobj(32 + zlib.MAX_WBITS).decompress(body, MAX_BODY_BYTES)

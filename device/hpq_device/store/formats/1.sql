@@ -18,7 +18,7 @@ CREATE TABLE samples (
 CREATE INDEX samples_by_role ON samples (role, scene);
 CREATE INDEX samples_by_scene ON samples (scene);
 
--- See archive/blocks.py. A search reads only codes, starts and signatures.
+-- See blocks.py. A search reads only codes, starts and signatures.
 CREATE TABLE blocks (
     first_id INTEGER PRIMARY KEY, last_id INTEGER NOT NULL, stream TEXT NOT NULL, generation INTEGER NOT NULL,
     earliest REAL NOT NULL, latest REAL NOT NULL, bytes INTEGER NOT NULL,

@@ -3,7 +3,7 @@ ALTER TABLE samples ADD COLUMN time REAL;
 UPDATE samples SET time = video_time;
 ALTER TABLE landmarks ADD COLUMN time REAL;
 
--- whole, bridged (see generations/retirement.py), gone (no code of it is left) or damaged.
+-- whole, bridged (see jobs/retirement.py), gone (no code of it is left) or damaged.
 ALTER TABLE generations ADD COLUMN kept TEXT NOT NULL DEFAULT 'whole';
 
 ALTER TABLE files ADD COLUMN finished INTEGER NOT NULL DEFAULT 0;

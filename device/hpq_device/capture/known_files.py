@@ -1,0 +1,163 @@
+"""Knows a file again by its content, after it was renamed, moved, touched or has grown."""
+
+import contextlib
+import hashlib
+import os
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from typing import BinaryIO
+
+from hpq_device.capture.sources import Source, require_present
+from hpq_device.records import FileProgress, FileVersion, KnownFile
+from hpq_device.store import files
+from hpq_device.store.database import Connection
+from hpq_device.store.folder import State
+from hpq_edge.folders import media_files
+from hpq_edge.images import named_as_image
+from hpq_edge.times import named_time
+
+BLOCK_BYTES, BLOCKS = 1 << 16, 64  # a larger video is known by this many blocks, spread evenly over it
+MIDDLE_BYTES = 1 << 14
+RECENT_FILES = 2048  # more than are read between two commits
+
+
+def version_of(status: os.stat_result) -> FileVersion:
+    return FileVersion(status.st_ino % 2**63, status.st_size, status.st_mtime_ns)
+
+
+def describe(stream: str, path: str) -> KnownFile:
+    """A file as it is now, with nothing of it read."""
+    with open(path, "rb") as file:  # noqa: PTH123 (a large folder's paths are kept as text)
+        version = version_of(os.fstat(file.fileno()))
+        if named_as_image(PurePath(path)):
+            return KnownFile(stream, path, version, _hash_of_blocks(file, version.size, BLOCK_BYTES), None)
+        step = max(BLOCK_BYTES, (version.size - BLOCK_BYTES) // BLOCKS)
+        return KnownFile(stream, path, version, _hash_of_blocks(file, version.size, step), _middle(file, version.size))
+
+
+class KnownFiles:
+    """The files that a stream has read: those in the database, and the newest, which may not be committed yet."""
+
+    def __init__(self, state: State, stream: str) -> None:
+        self._state = state
+        self._stream = stream
+        self._by_path: OrderedDict[str, KnownFile] = OrderedDict()
+        self._by_content: OrderedDict[bytes, KnownFile] = OrderedDict()
+        self._has_marks = files.has_marks(state.db, stream)
+
+    def remember(self, file: KnownFile) -> None:
+        for recent, key in ((self._by_path, file.path), (self._by_content, file.content)):
+            recent[key] = file  # type: ignore[index]
+            recent.move_to_end(key)  # type: ignore[arg-type]
+            if len(recent) > RECENT_FILES:
+                recent.popitem(last=False)
+
+    def at(self, path: str) -> KnownFile | None:
+        """The file that was last read under this path."""
+        return self._by_path.get(path) or files.last_at(self._state.db, self._stream, path)
+
+    def recognise(self, path: str, last: KnownFile | None) -> KnownFile:
+        """The file that is at this path now, with all that was read of it under any name. `last` is `at(path)`."""
+        if last and last.version[1:] == version_of(os.stat(path))[1:]:  # noqa: PTH116 (a remount changes inodes)
+            return last
+        file = describe(self._stream, path)
+        if last and last.content == file.content:
+            return file._replace(progress=last.progress)
+        for earlier in self._with_content(file):
+            if _is_same_file(earlier, file):
+                return file._replace(progress=earlier.progress)
+        if shorter := self._before_growing(file, last):
+            return file._replace(progress=shorter.progress._replace(finished=False))
+        return file._replace(progress=self._marked_progress(file)) if self._has_marks else file
+
+    def recognise_download(self, shown: str, content: bytes, microseconds: int | None) -> KnownFile:
+        """Likewise for a recording on a server."""
+        file = KnownFile(self._stream, shown, FileVersion(0, 0, 0), content, None)
+        for earlier in self._with_content(file):
+            if earlier.stream == self._stream:
+                return file._replace(progress=earlier.progress)
+        if self._has_marks and not self.at(shown):
+            return file._replace(
+                progress=files.marked_progress(self._state.db, self._stream, mark(shown, microseconds))
+            )
+        return file
+
+    def _with_content(self, file: KnownFile) -> Iterator[KnownFile]:
+        if recent := self._by_content.get(file.content):
+            yield recent
+        yield from files.with_content(self._state.db, file.content, lambda: named_time(PurePath(file.path)))
+
+    def _before_growing(self, file: KnownFile, last: KnownFile | None) -> KnownFile | None:
+        if file.middle is None:
+            return None
+        renamed = files.videos_with_inode(self._state.db, self._stream, file.version.inode)
+        with open(file.path, "rb") as content:  # noqa: PTH123
+            for earlier in ([last] if last else []) + renamed:
+                size = earlier.version.size
+                if size < file.version.size and earlier.middle == _middle(content, size):
+                    return earlier
+        return None
+
+    def _marked_progress(self, file: KnownFile) -> FileProgress:
+        whole, beginning = marks_of(file)
+        progress = files.marked_progress(self._state.db, self._stream, whole)
+        if progress.frames:
+            return progress._replace(finished=progress.finished or file.middle is None)
+        return files.marked_progress(self._state.db, self._stream, beginning)._replace(finished=False)
+
+
+def forget(db: Connection, source: Source) -> None:
+    """Makes a file, a folder's files or a URL unknown, so that they are read again."""
+    if source.url:
+        files.forget_file(db, source.shown, None, [])
+        return
+    place = Path(require_present(source).location)
+    for path in media_files(place) if place.is_dir() else [place]:
+        file = describe("", str(path))
+        files.forget_file(db, file.path, file.content, marks_of(file))
+
+
+def mark(*parts: object) -> bytes:
+    return hashlib.blake2b(os.fsencode("|".join(map(str, parts))), digest_size=12).digest()
+
+
+def marks_of(file: KnownFile) -> tuple[bytes, bytes]:
+    """The hashes by which state formats 1 and 2 knew this file: whole, and as a video that grows.
+
+    A migration cannot turn them into known files, since only the file itself shows whose they are.
+    """
+    with Path(file.path).open("rb") as content:
+        beginning = content.read(17_408)[1024:]
+    return mark(file.path, *file.version[1:]), mark(file.path, file.version.inode, beginning.hex())
+
+
+def _is_same_file(earlier: KnownFile, file: KnownFile) -> bool:
+    """Whether a file with an earlier one's content is that recording, and not another that happens to be equal."""
+    in_place = False
+    with contextlib.suppress(OSError):
+        in_place = version_of(os.stat(earlier.path))[1:] == earlier.version[1:]  # noqa: PTH116
+        if earlier.stream == file.stream and earlier.path != file.path and Path(file.path).samefile(earlier.path):
+            return True
+    if earlier.stream != file.stream and (in_place or earlier.path == file.path):
+        return False  # two streams may read one file, each with its own region
+    times = {named_time(PurePath(each.path)) for each in (earlier, file)}
+    named_apart = None not in times and len(times) == 2
+    if file.middle and earlier.middle:  # a video, of which a copy is the same recording
+        return not (in_place and named_apart)
+    # A camera whose picture does not change can save the very same snapshot again.
+    named_alike = None not in times and len(times) == 1
+    return named_alike or not (in_place or named_apart or earlier.path == file.path)
+
+
+def _hash_of_blocks(file: BinaryIO, size: int, step: int) -> bytes:
+    digest = hashlib.sha256(str(size).encode())
+    starts = [*range(0, size, step), *([size - BLOCK_BYTES] if step > BLOCK_BYTES else [])]
+    for start in starts:
+        digest.update(os.pread(file.fileno(), min(BLOCK_BYTES, size - start), start))
+    return digest.digest()[:16]
+
+
+def _middle(file: BinaryIO, size: int) -> bytes:
+    """A hash from the middle of the first `size` bytes. A recorder rewrites a video's two ends, but not this."""
+    return hashlib.sha256(os.pread(file.fileno(), min(MIDDLE_BYTES, size // 4), size // 2)).digest()[:16]

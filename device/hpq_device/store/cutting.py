@@ -1,0 +1,82 @@
+"""Cuts a range of time out of a block, to the frame, and keeps the rest as it was."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hpq_device.records import Selection
+from hpq_device.store import blocks, facts, thumbnails
+from hpq_device.store.blocks import Block, OpenBlock
+from hpq_device.store.database import Connection
+from hpq_device.store.facts import Fact
+
+
+def frames_in(block: Block, selection: Selection) -> int:
+    firsts, ends = _selected(block, selection)
+    return int((ends - firsts).sum())
+
+
+def cut(db: Connection, block: Block, selection: Selection) -> int:
+    """Returns how many frames went. A thumbnail shows its moment's first frame, and goes with that."""
+    firsts, ends = _selected(block, selection)
+    frames = int((ends - firsts).sum())
+    if not frames:
+        return 0
+    loses_first_frame = (firsts == 0) & (ends > 0)
+    thumbnails.remove(db, block.details.ids[block.starts[loses_first_frame[block.starts]]].tolist())
+    blocks.remove(db, block.first_id)
+    for part in _remains(db, block, firsts, ends):
+        part.save(db)
+    facts.add(db, Fact.DELETIONS, 1)
+    return frames
+
+
+def _selected(block: Block, selection: Selection) -> tuple[np.ndarray, np.ndarray]:
+    """Within each run, the first selected frame and the one after the last. They are equal if there is none."""
+    details = block.details
+    lengths = np.diff(details.frames)
+    # A period of almost nothing makes a run of one instant fall wholly on one side of a bound.
+    periods = np.maximum((details.last_milliseconds - details.milliseconds) / np.maximum(lengths - 1, 1), 1e-9)
+    # A frame counts by its nearest millisecond.
+    since = np.ceil(selection.since * 1000 - 0.01) - 0.49
+    end = np.floor(selection.end * 1000 + 0.01) + 0.49
+    firsts = np.ceil((since - details.milliseconds) / periods).clip(0, lengths)
+    ends = (np.floor((end - details.milliseconds) / periods) + 1).clip(0, lengths)
+    return firsts.astype(int), np.maximum(firsts, ends).astype(int)
+
+
+def _remains(db: Connection, block: Block, firsts: np.ndarray, ends: np.ndarray) -> Iterator[OpenBlock]:
+    """A block for each stretch of frames that stays."""
+    lengths = np.diff(block.details.frames)
+    part: OpenBlock | None = None
+    for run in np.flatnonzero(ends - firsts < lengths).tolist():
+        first, end, length = int(firsts[run]), int(ends[run]), int(lengths[run])
+        run_id = int(block.details.ids[run])
+        kept = [(0, length)] if first == end else [(0, first), (end, length)]
+        for place, (start, stop) in enumerate((start, stop) for start, stop in kept if start < stop):
+            frame = int(block.details.frames[run]) + start
+            # A run that is cut in two needs a second id. Ids rise within a block, so that half is a block by itself.
+            is_second_half = place == 1
+            if part and (is_second_half or part.first_frame + sum(part.lengths) != frame or part.ids[-1] > run_id):
+                yield part
+                part = None
+            part = part or OpenBlock(block.stream, block.generation, frame)
+            _copy_run(block, run, start, stop, _new_id(db) if is_second_half else run_id, part)
+    if part:
+        yield part
+
+
+def _copy_run(block: Block, run: int, start: int, stop: int, run_id: int, part: OpenBlock) -> None:
+    """Appends the run's frames from `start` up to `stop`."""
+    details, moment = block.details, block.moment_of(run)
+    if not part.ids or block.starts[moment] == run:
+        part.begin_moment(block.signatures[moment].tobytes(), details.sources[moment])
+    steps = max(1, int(details.frames[run + 1] - details.frames[run]) - 1)
+    period = int(details.last_milliseconds[run] - details.milliseconds[run]) / steps
+    began, ended = (int(details.milliseconds[run]) + round(frame * period) for frame in (start, stop - 1))
+    part.add_run(run_id, block.packed_codes[run].tobytes(), began, stop - start, ended - began)
+
+
+def _new_id(db: Connection) -> int:
+    facts.add(db, Fact.LAST_ID, 1)
+    return facts.count(db, Fact.LAST_ID)

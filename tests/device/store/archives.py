@@ -1,0 +1,105 @@
+"""Small archives of made-up frames, written as the daemon writes them."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+
+from hpq_device.records import Frame, Selection
+from hpq_device.search import catalog, indexes, ranking, service, signatures
+from hpq_device.search.queries import Query
+from hpq_device.search.service import SearchService
+from hpq_device.store import archive, streams, writer
+from hpq_device.store.folder import State
+from hpq_device.store.writer import ArchiveWriter
+from hpq_edge import codes
+from hpq_edge.retrieval import unit
+
+MANIFEST = SimpleNamespace(generation=0, codebooks=8, codewords=8)
+PIXELS = np.zeros((8, 8, 3), np.uint8)
+ANY_QUERY = Query(0, np.arange(64.0).reshape(8, 8), np.ones(128))
+
+
+class Archive:
+    """The streams `a` and `b`. `written` has each stream's frames, as pairs of a time and a code."""
+
+    def __init__(self, state, db):
+        self.db = db
+        self.search = SearchService(SimpleNamespace(state=state, manifest=lambda number: MANIFEST))
+        self.written = {"a": [], "b": []}
+        for name in self.written:
+            streams.register(db, name, "", None)
+        self.writers = {name: ArchiveWriter(db, name, 0) for name in self.written}
+
+    def add(self, stream, time, code, features):
+        self.written[stream].append((time, code))
+        packed = codes.pack(np.array([code], np.uint8), MANIFEST.codewords).tobytes()
+        self.writers[stream].add([Frame(PIXELS, time, stream, 0)], [packed], [features])
+
+    def commit(self):
+        for each in self.writers.values():
+            each.save()
+        self.db.commit()
+
+    def page(self, after=0, limit=100_000):
+        return archive.page(self.db, lambda number: MANIFEST, after, limit)
+
+    def hits(self, query=ANY_QUERY, k=10_000, **selected):
+        return self.search.by_queries([query], k, Selection(**selected))
+
+
+@contextlib.contextmanager
+def empty_archive():
+    with tempfile.TemporaryDirectory() as folder:
+        state = State(Path(folder))
+        with state.writing(0) as db:
+            yield Archive(state, db)
+
+
+@contextlib.contextmanager
+def filled_archive(seed, frames, change=0.5, drift=0.1, codewords=8):
+    """Both streams, interleaved, at ten frames a second. `change` is the chance that a frame has another code."""
+    rng = np.random.default_rng(seed)
+    with empty_archive() as made:
+        features = unit(rng.normal(size=32))
+        for _ in range(frames):
+            stream = rng.choice(["a", "b"]).item()
+            written = made.written[stream]
+            repeats = written and rng.random() > change
+            code = written[-1][1] if repeats else [*rng.integers(codewords, size=7).tolist(), int(rng.integers(3))]
+            features = unit(features + drift * unit(rng.normal(size=32)))
+            made.add(stream, (len(written) + 1) / 10, code, features)
+        made.commit()
+        yield made
+
+
+@contextlib.contextmanager
+def everything_small(memory=10**6):
+    """So that a few hundred frames make many blocks, segments and cells."""
+    sizes = {"SEGMENT_BLOCKS": 12, "TAIL_BLOCKS": 2, "INDEX_MEMORY_BYTES": memory, "SIGNATURE_MEMORY_BYTES": 2 * memory}
+    with (
+        mock.patch.object(writer, "MAX_RUNS", 8),
+        mock.patch.multiple(catalog, **sizes),
+        mock.patch.object(ranking, "MANY_TIES", 0),
+        mock.patch.object(signatures, "BLOCKS_AT_ONCE", 3),
+        mock.patch.object(indexes, "FIRST_CODES", 4),
+        mock.patch.object(service, "FEW_BLOCKS", 2),
+    ):
+        yield
+
+
+def frames_in(spans):
+    """Each frame of these runs or moments, as its stream and number."""
+    return sorted((span.stream, frame) for span in spans for frame in range(span.frame, span.last_frame + 1))
+
+
+def frame_by_frame(runs):
+    """A mapping from each frame's stream and number to its time and code."""
+    return {
+        (run.stream, run.frame + place): (round(time, 3), run.code)
+        for run in runs
+        for place, time in enumerate(np.linspace(run.time, run.last_time, run.last_frame - run.frame + 1).tolist())
+    }
