@@ -21,7 +21,7 @@ from hpq_edge.evaluation.tasks import read_dataset
 from hpq_edge.learn import lorentz
 from hpq_edge.learn.augment import Augment, as_input
 from hpq_edge.learn.hardware import in_batches
-from hpq_edge.learn.lesson import Lesson
+from hpq_edge.learn.learner import Learner
 from hpq_edge.learn.loop import train
 from hpq_edge.learn.model import Head, Model
 from hpq_edge.learn.positives import find_positives
@@ -99,8 +99,8 @@ class Bench:
         head = self.model.head = Head(self.model.backbone.width, self.model.settings)
         head.quantizer, settings = quantizer(8, 8, 16), Settings(temperature=temperature).training
         head.centre_on(self.train)
-        lesson = Lesson(self.model, self.views, self.positives, self.pool, self.pool, self.pool[:0], 256, settings)
-        train(lesson, [], STEPS, math.inf, lambda _: None)
+        learner = Learner(self.model, self.views, self.positives, self.pool, self.pool, self.pool[:0], 256, settings)
+        train(learner, [], STEPS, math.inf, lambda _: None)
         test, stored = (in_batches(head.table, part, 1024).numpy() for part in (self.test, self.train))
         ranked = scores.nearest(scores.by_code(test, stored.argmin(2)), len(test), self.depth)[1]
         return scores.mean_average_precision(ranked, *self.labels)

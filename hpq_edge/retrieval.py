@@ -1,26 +1,40 @@
-"""A label-free measure of retrieval: how well one ranking finds the neighbours of a trusted one."""
+"""Similarity between features, and a label-free measure of how well one ranking finds the neighbours of another."""
 
 import numpy as np
 
+# How many results of a query are judged.
+SAMPLES_PER_RESULT = 50
+MAX_RESULTS = 100
+# Among few samples a larger share is judged, since the very nearest are decided by noise.
+SMALL_SET_SAMPLES_PER_RESULT = 12
+SMALL_SET_MAX_RESULTS = 8
+TRUE_NEIGHBOURS_PER_RESULT = 3  # a result is right if it is among so many times as many of the truly nearest
+
 
 def neighbour_precision(distances: np.ndarray, similarities: np.ndarray) -> float:
-    """Both are [queries, N]. The share of the nearest 2% by distance that is among the most similar 6%.
+    """Return the share of the nearest 2% by `distances` that is among the top 6% by the trusted `similarities`.
 
-    Among few samples both shares are larger, since the very nearest are decided by noise.
-    Ties go by position, so shuffle the N samples first.
+    Both are [queries, N]. Ties go by position, so shuffle the N samples first.
     """
-    samples = distances.shape[1]
-    count = int(np.clip(samples // 50, np.clip(samples // 12, 1, 8), 100))
-    found = np.argsort(distances, axis=1, kind="stable")[:, :count]
-    bar = np.partition(similarities, -3 * count, axis=1)[:, -3 * count, None]
-    return float((np.take_along_axis(similarities, found, 1) >= bar).mean())
+    count = _result_count(distances.shape[1])
+    true_count = TRUE_NEIGHBOURS_PER_RESULT * count
+    results = np.argsort(distances, axis=1, kind="stable")[:, :count]
+    threshold = np.partition(similarities, -true_count, axis=1)[:, -true_count, None]
+    return float((np.take_along_axis(similarities, results, 1) >= threshold).mean())
 
 
 def directions(features: np.ndarray) -> np.ndarray:
-    """Centred unit vectors, whose products are the similarities used throughout."""
-    centred = unit(features)
-    return unit(centred - centred.mean(0))
+    """Return the features as centred unit vectors, whose products are the similarities used throughout."""
+    normalised = unit(features)
+    return unit(normalised - normalised.mean(0))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
+    """Return the vectors scaled to a length of one, along the last axis."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def _result_count(samples: int) -> int:
+    usual = min(samples // SAMPLES_PER_RESULT, MAX_RESULTS)
+    in_small_set = min(samples // SMALL_SET_SAMPLES_PER_RESULT, SMALL_SET_MAX_RESULTS)
+    return max(1, usual, in_small_set)

@@ -12,7 +12,7 @@ from lightly.transforms import SimCLRTransform
 from hpq_edge.images import read_image
 from hpq_edge.learn.augment import Augment
 from hpq_edge.learn.hardware import training_device
-from hpq_edge.learn.lesson import Lesson
+from hpq_edge.learn.learner import Learner
 from hpq_edge.learn.loop import train
 from hpq_edge.learn.model import Model
 from hpq_edge.learn.positives import Positives
@@ -59,8 +59,8 @@ def against_lightly(bench):
         [],
     )
     views = ImageViews(images, Augment(0.5, 0.2, device), device)
-    lesson = Lesson(model, views, Positives(pool[:, None]), pool, pool, pool[:0], BATCH, settings.training)
-    train(lesson, [], steps, math.inf, lambda _: ours.append(wait() or time.perf_counter()))
+    learner = Learner(model, views, Positives(pool[:, None]), pool, pool, pool[:0], BATCH, settings.training)
+    train(learner, [], steps, math.inf, lambda _: ours.append(wait() or time.perf_counter()))
 
     yield row(
         f"backbone training on {device.type}, against lightly",

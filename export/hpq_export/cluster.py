@@ -1,139 +1,137 @@
-"""Hands a round to a Ray cluster, and gates what comes back. The device's side never imports torch."""
+"""The device's side of a remote round: hands it to a Ray cluster, and gates what comes back. It needs no torch."""
 
 import contextlib
-import functools
 import logging
-import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from safetensors.numpy import load
 
-from hpq_edge import bundle
 from hpq_edge.encoder import Encoder
 from hpq_edge.errors import UserError
 from hpq_edge.images import read_image
-from hpq_edge.job import STRATA, Outcome, Progress, RoundFolder
+from hpq_edge.job import STRATA, Outcome, Progress, RoundFolder, Sample
 from hpq_edge.learn import gate
+from hpq_edge.learn.evidence import Evidence
 from hpq_edge.runtime import CPU, gpu_present
+from hpq_export.remote import RemoteRound, Reply, Request, read_files, write_files
 
-GENERATION_FILES = (bundle.ENCODER, bundle.MANIFEST, bundle.HEAD, bundle.CODEBOOKS, bundle.WEIGHTS, bundle.MEMORY)
-Files = dict[str, bytes]
-
-
-class RemoteRound:
-    """Runs on the cluster, as an actor that ends with its device's connection."""
-
-    def __init__(self) -> None:
-        self.stage = ("starting on the cluster", 0.0)
-
-    def progress(self) -> tuple[str, float]:
-        return self.stage
-
-    def run(self, job: bytes, samples: bytes, parent: Files) -> tuple[bytes, bytes, Files]:
-        from hpq_export.jobs import run_job
-
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = RoundFolder(Path(scratch))
-            _write(folder.path / "parent", parent)
-            folder.job_file.write_bytes(job)
-            folder.write_job(msgspec.structs.replace(folder.job(), parent=str(folder.path / "parent")))
-            folder.samples_file.write_bytes(samples)
-            outcome = run_job(folder, lambda *stage: setattr(self, "stage", stage))
-            evidence = folder.evidence.read_bytes() if outcome.accepted else b""
-            return msgspec.json.encode(outcome), evidence, _read(folder.candidate)
+CONNECT_RETRIES = 2  # a cluster that has just started, or is busy, can drop a connection that it would take later
+RETRY_SECONDS = 2
+POLL_SECONDS = 0.5  # between two reports of the round's progress
+MAX_CORES = 4  # a round with no GPU queues for so many, so that many devices do not crowd one machine
+IMAGES_AT_ONCE = 128  # bounds the memory of the decoded images while the gate is repeated
 
 
 def run_on_cluster(folder: RoundFolder, progress: Progress) -> None:
+    """Run the folder's round on the cluster that its settings name, and write the outcome."""
     job = folder.job()
-    live = Encoder(parent := Path(job.parent or ""))
+    assert job.parent is not None
+    parent = Path(job.parent)
+    live = Encoder(parent)
     # The precision must suit this machine, not the cluster's, and the budget cannot use this machine's clock.
-    job = msgspec.structs.replace(
-        job, started=None, for_cpu=live.provider == CPU and not (live.manifest.precision == "int8" and gpu_present())
-    )
-    inputs = msgspec.json.encode(job), folder.samples_file.read_bytes(), _read(parent)
-    answer, evidence, candidate = _call(job.training.trainer, inputs, progress)
-    outcome = msgspec.json.decode(answer, type=Outcome)
+    job = msgspec.structs.replace(job, started=None, for_cpu=_encodes_on_cpu(live))
+    request = (msgspec.json.encode(job), folder.samples_file.read_bytes(), read_files(parent))
+    encoded_outcome, evidence, candidate = _call(job.training.trainer, request, progress)
+    outcome = msgspec.json.decode(encoded_outcome, type=Outcome)
     if outcome.accepted:
-        _write(folder.candidate, candidate)
-        verdict = _judge(folder, live, load(evidence), outcome, progress)
+        write_files(folder.candidate, candidate)
+        verdict = _repeat_gate(folder, live, Evidence.from_bytes(evidence), outcome, progress)
         if job.training.gate:
-            measures = {**outcome.measures, **verdict.measures}
             outcome = msgspec.structs.replace(
-                outcome, accepted=verdict.accepted, reason=verdict.reason, measures=measures
+                outcome, accepted=verdict.accepted, reason=verdict.reason, measures=outcome.measures | verdict.measures
             )
     folder.write_outcome(outcome)
 
 
-def _call(address: str, inputs: tuple, progress: Progress) -> tuple[bytes, bytes, Files]:
+def _encodes_on_cpu(live: Encoder) -> bool:
+    if live.manifest.precision == "int8" and gpu_present():
+        return False  # an int8 graph always runs on the CPU, but a float one would use the GPU
+    return live.provider == CPU
+
+
+def _call(address: str, request: Request, progress: Progress) -> Reply:
+    """Run a `RemoteRound` on the cluster, passing its progress on until it ends."""
     try:
         import ray
     except ImportError as error:
         raise UserError("A cluster needs Ray; install hpq-edge with the extra [ray], here and there.") from error
     progress("waiting for the cluster", 0)
     try:
-        with _connected(
-            functools.partial(ray.init, address, logging_level=logging.ERROR, log_to_driver=False), ray.shutdown
-        ):
-            gpus = min(1, int(ray.cluster_resources().get("GPU", 0)))
-            # With no GPU to queue for, a round queues for cores, so that many devices do not crowd one machine.
-            cores = 1 if gpus else min(4, int(max(node["Resources"].get("CPU", 1) for node in ray.nodes())))
-            actor: Any = ray.remote(RemoteRound).options(num_gpus=gpus, num_cpus=cores, max_concurrency=2).remote()
-            result, stage = actor.run.remote(*inputs), actor.progress.remote()
-            while not ray.wait([result], timeout=0.5)[0]:
-                if ray.wait([stage], timeout=0)[0]:
-                    progress(*ray.get(stage))
-                    stage = actor.progress.remote()
-            return ray.get(result)
+        with _connect(ray, address):
+            actor = _start_actor(ray)
+            reply = actor.run.remote(*request)
+            report = actor.progress.remote()
+            while not _is_ready(ray, reply, POLL_SECONDS):
+                if _is_ready(ray, report, 0):
+                    progress(*ray.get(report))
+                    report = actor.progress.remote()
+            return ray.get(reply)
     except Exception as error:  # Ray's, gRPC's and the round's own share no narrower base
         raise UserError(
             f"The cluster at {address} failed ({_cause_of(error)}); it needs the same Python, Ray and hpq-edge."
         ) from error
 
 
-def _cause_of(error: Exception) -> str:
-    """One line from an error of Ray's, which may hold a whole traceback."""
-    text = str(getattr(error, "cause", error)).strip() or type(error).__name__
-    # A mismatch lists the cluster's versions and then ours, over several lines.
-    start = text.find("Version mismatch")
-    return " ".join(text[start:].split())[:400] if start >= 0 else text.splitlines()[-1][:200]
-
-
-def _connected(connect: Callable[[], Any], disconnect: Callable[[], None]) -> Any:
-    """A cluster that has only just started, or is busy, can drop a connection that it would take a moment later."""
-    for _ in range(2):
+def _connect(ray: Any, address: str) -> contextlib.AbstractContextManager:
+    options = {"logging_level": logging.ERROR, "log_to_driver": False}
+    for _ in range(CONNECT_RETRIES):
         with contextlib.suppress(ConnectionError):
-            return connect()
-        disconnect()
-        time.sleep(2)
-    return connect()
+            return ray.init(address, **options)
+        ray.shutdown()
+        time.sleep(RETRY_SECONDS)
+    return ray.init(address, **options)
 
 
-def _judge(folder: RoundFolder, live: Encoder, evidence: dict, outcome: Outcome, progress: Progress) -> gate.Verdict:
-    """Runs both generations here. The cluster says only which samples it held out, and what its teacher saw."""
-    samples, candidate = list(folder.samples()), Encoder(folder.candidate)
-    if not all(0 <= kept.index < len(samples) and kept.stratum in STRATA for kept in outcome.kept):
+def _start_actor(ray: Any) -> Any:
+    if ray.cluster_resources().get("GPU", 0) >= 1:
+        resources = {"num_gpus": 1, "num_cpus": 1}
+    else:
+        largest_node = max(node["Resources"].get("CPU", 1) for node in ray.nodes())
+        resources = {"num_gpus": 0, "num_cpus": min(MAX_CORES, int(largest_node))}
+    # Two calls at once, so that `progress` answers during `run`.
+    return ray.remote(RemoteRound).options(**resources, max_concurrency=2).remote()
+
+
+def _is_ready(ray: Any, result: Any, timeout: float) -> bool:
+    ready, _ = ray.wait([result], timeout=timeout)
+    return bool(ready)
+
+
+def _cause_of(error: Exception) -> str:
+    """Return one line from an error of Ray's, which may hold a whole traceback."""
+    text = str(getattr(error, "cause", error)).strip() or type(error).__name__
+    start = text.find("Version mismatch")
+    if start >= 0:  # it lists the cluster's versions and then ours, over several lines
+        return " ".join(text[start:].split())[:400]
+    return text.splitlines()[-1][:200]
+
+
+def _repeat_gate(
+    folder: RoundFolder, live: Encoder, evidence: Evidence, outcome: Outcome, progress: Progress
+) -> gate.Verdict:
+    """Judge the candidate by running both generations here.
+
+    The cluster is trusted only for which samples it held out, and for its teacher's features.
+    """
+    job_samples = list(folder.samples())
+    candidate = Encoder(folder.candidate)
+    if not all(0 <= kept.index < len(job_samples) and kept.stratum in STRATA for kept in outcome.kept):
         raise UserError("The cluster's answer does not fit this round; it needs the same hpq-edge.")
-    parts: list[list] = [[], []]
-    for start in range(0, len(order := evidence["order"]), 128):
-        progress("checking the candidate", start / len(order))
-        for encoder, own in zip((candidate, live), parts, strict=True):
-            own.append(
-                encoder.encode([read_image(samples[n].image, encoder.size).pixels for n in order[start : start + 128]])
-            )
-    new, old = (gate.Seen(np.vstack([p.features for p in own]), np.vstack([p.table for p in own])) for own in parts)
-    return gate.judge(new, old, gate.reference_of(old.features, evidence.get("taught")), evidence["queries"])
+    samples = [job_samples[index] for index in evidence.job_indices]
+    candidate_outputs = _encode(candidate, samples, lambda stage, done: progress(stage, done / 2))
+    live_outputs = _encode(live, samples, lambda stage, done: progress(stage, (1 + done) / 2))
+    reference = gate.reference_space(live_outputs.features, evidence.teacher_features)
+    return gate.judge(candidate_outputs, live_outputs, reference, evidence.queries)
 
 
-def _read(folder: Path) -> Files:
-    return {name: (folder / name).read_bytes() for name in GENERATION_FILES if (folder / name).exists()}
-
-
-def _write(folder: Path, files: Files) -> None:
-    folder.mkdir()
-    for name in files.keys() & GENERATION_FILES:
-        (folder / name).write_bytes(files[name])
+def _encode(encoder: Encoder, samples: list[Sample], progress: Progress) -> gate.Outputs:
+    encodings = []
+    for start in range(0, len(samples), IMAGES_AT_ONCE):
+        progress("checking the candidate", start / len(samples))
+        images = [read_image(sample.image, encoder.size).pixels for sample in samples[start : start + IMAGES_AT_ONCE]]
+        encodings.append(encoder.encode(images))
+    features = np.vstack([encoding.features for encoding in encodings])
+    return gate.Outputs(features, np.vstack([encoding.table for encoding in encodings]))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from hpq_edge.learn.backbone import Backbone
 from hpq_edge.learn.model import Head, Model
 
-OPSET = 17
+OPSET = 17  # the first that has LayerNormalization
 IR_VERSION = 8  # older runtimes refuse a newer one
 
 
@@ -41,6 +41,7 @@ class _FeaturesToCode(nn.Module):
 
 
 def backbone_graph(model: Model, half: bool = False) -> onnx.ModelProto:
+    """Return the graph from uint8 "image" [N, size, size, 3] to float32 "features". `half` computes in fp16."""
     size = model.settings.size
     module = _ImageToFeatures(copy.deepcopy(model.backbone), torch.float16 if half else torch.float32)
     example = torch.zeros(2, size, size, 3, dtype=torch.uint8)
@@ -48,21 +49,25 @@ def backbone_graph(model: Model, half: bool = False) -> onnx.ModelProto:
 
 
 def head_graph(model: Model) -> onnx.ModelProto:
+    """Return the graph from "features" to "code" and "table"."""
     books, words = model.settings.codebooks, model.settings.codewords
-    module, example = _FeaturesToCode(copy.deepcopy(model.head)), torch.ones(2, model.backbone.width)
+    module = _FeaturesToCode(copy.deepcopy(model.head))
+    example = torch.ones(2, model.backbone.width)
     return _trace(module, example, "features", {"code": [books], "table": [books, words]})
 
 
 def join(backbone: onnx.ModelProto, head: onnx.ModelProto) -> onnx.ModelProto:
+    """Return the whole encoder: from "image" to "code", "table" and "features"."""
     head = onnx.compose.add_prefix(head, "head/", rename_outputs=False)
-    link, outputs = [("features", "head/features")], ["code", "table", "features"]
+    link = [("features", "head/features")]
+    outputs = ["code", "table", "features"]
     graph = onnx.compose.merge_graphs(backbone.graph, head.graph, link, outputs=outputs, name="hpq", doc_string="")
     graph.output.sort(key=lambda output: outputs.index(output.name))
     return _as_model(graph)
 
 
 def backbone_of(encoder: onnx.ModelProto) -> onnx.ModelProto:
-    """Undoes `join`."""
+    """Return the backbone's graph from a whole encoder, undoing `join`."""
     return _as_model(onnx.utils.Extractor(encoder).extract_model(["image"], ["features"]).graph)
 
 
@@ -72,6 +77,7 @@ def _as_model(graph: onnx.GraphProto) -> onnx.ModelProto:
 
 
 def _trace(module: nn.Module, example: Tensor, source: str, outputs: dict[str, list[int]]) -> onnx.ModelProto:
+    """Export a module with one input, `source`. `outputs` gives each output's shape after the batch axis."""
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the parity check is what shows that a trace is right
@@ -86,7 +92,7 @@ def _trace(module: nn.Module, example: Tensor, source: str, outputs: dict[str, l
             dynamo=False,  # ten times quicker than the newer exporter, and a round exports twice
         )
     graph = onnx.load_from_string(buffer.getvalue()).graph
-    for output in graph.output:
+    for output in graph.output:  # the exporter leaves some of these lengths unknown
         for dimension, length in zip(output.type.tensor_type.shape.dim[1:], outputs[output.name], strict=True):
             dimension.dim_value = length
     return _as_model(graph)

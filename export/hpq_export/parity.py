@@ -14,11 +14,12 @@ from hpq_edge.retrieval import unit
 
 # int8 differs by design: `shipping` tests its retrieval, and heads are fitted to its own features.
 MIN_FEATURE_COSINE = {"fp32": 0.9999, "fp16": 0.99, "int8": 0.5}
-TABLE_TOLERANCE = 1e-3
+TABLE_TOLERANCE = 1e-3  # the largest error in a table, as a share of its largest entry
 
 
 @torch.no_grad()
 def check_parity(model: Model, folder: Path, images: np.ndarray) -> None:
+    """Raise a `UserError` unless the folder's encoder gives the model's features and tables for these images."""
     encoder = Encoder(folder)
     exported = encoder.encode(images)
     model = copy.deepcopy(model).cpu().eval()

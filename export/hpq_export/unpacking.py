@@ -14,8 +14,12 @@ from hpq_edge.errors import UserError
 
 
 def unpack_bundle(source: Path, target: Path) -> None:
-    """Weights are taken if they are there. The graph is run once, and nothing in the bundle is executed as code."""
-    manifest, graph = bundle.read_manifest(source), bundle.read_encoder_graph(source)
+    """Check the bundle in `source`, and make the generation's folder `target` from it.
+
+    Weights are taken if they are there. The graph is run once, and nothing in the bundle is executed as code.
+    """
+    manifest = bundle.read_manifest(source)
+    graph = bundle.read_encoder_graph(source)
     target.mkdir()
     for name in (bundle.ENCODER, bundle.MANIFEST, bundle.WEIGHTS, bundle.CODEBOOKS):
         if (source / name).is_file():

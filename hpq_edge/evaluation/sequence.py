@@ -6,7 +6,7 @@ Each step leaves its folder and then its `scores.json`, so a run that was interr
 import json
 import logging
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,33 +14,32 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from hpq_edge import bundle
-from hpq_edge.evaluation import scores
+from hpq_edge.evaluation.scorer import Scorer
 from hpq_edge.evaluation.tasks import Dataset, Task
 from hpq_edge.files import write_whole
 from hpq_edge.job import Job, Outcome, Progress, RoundFolder, Sample
-from hpq_edge.learn.budget import Budget
-from hpq_edge.learn.features import FeatureReader
-from hpq_edge.learn.gate import Seen
-from hpq_edge.learn.hardware import training_device
 from hpq_edge.settings import Settings
 
 RunJob = Callable[[RoundFolder, Progress], Outcome]
+# The accuracies on each task so far, under "features" and "codes", and the outcome under "round" if one was run.
+Step = dict[str, Any]
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Sequence:
+class TaskSequence:
+    """One seed's tasks, and the folder in which every contestant works through them."""
+
     data: Dataset
     tasks: list[Task]
     settings: Settings
     folder: Path
+    scorer: Scorer
     run_job: RunJob
     progress: Progress
-    depth: int
-    _last: tuple[bundle.Manifest, tuple[Seen, Seen]] | None = None
 
     def first_generation(self) -> Path:
+        """Return the folder of generation 0, building it if need be."""
         folder = RoundFolder(self.folder / "start")
         if not folder.finished():
             folder.write_job(Job(kind="first", model=self.settings.model(), training=self.settings.training))
@@ -48,86 +47,57 @@ class Sequence:
         return folder.candidate
 
     def run(self, name: str, changes: dict[str, Any], pools: list[np.ndarray]) -> dict[str, Any]:
-        """One round on each pool. With fewer pools than tasks, every task is scored once, at the end."""
-        result = self.folder / f"{name}.json"
-        if result.exists() or (self.folder / name).exists():
+        """Return a contestant's scores, after one round on each pool of training images with those settings changed.
+
+        With fewer pools than tasks, every task is scored after each round. With none, generation 0 is scored.
+        """
+        result_file = self.folder / f"{name}.json"
+        if result_file.exists() or (self.folder / name).exists():
             log.info("Going on from the work on %s that %s holds.", name, self.folder)
-        if not result.exists():
-            settings, live = Settings(self.settings.chosen, **changes), self.first_generation()
-            replay: list[Sample] = []
-            steps = []
-            for number, pool in enumerate(pools):
-                folder = RoundFolder(self.folder / name / str(number))
-                stage = f"{name}, task {number + 1} of {len(pools)}"
-                if not folder.finished():
-                    job = Job(model=settings.model(), training=settings.training, parent=str(live))
-                    shutil.rmtree(folder.path, ignore_errors=True)
-                    folder.write_job(job, [*self._samples(pool, number), *replay])
-                    self.run_job(folder, lambda what, done, stage=stage: self.progress(f"{stage}: {what}", done))  # type: ignore[misc]
-                outcome = folder.outcome()
-                if outcome.accepted:
-                    samples = list(folder.samples())
-                    replay = [msgspec.structs.replace(samples[kept.index], replay=True) for kept in outcome.kept]
-                    live = folder.candidate
-                scored = self.tasks[: number + 1] if len(pools) == len(self.tasks) else self.tasks
-                step = {"accepted": outcome.accepted, "reason": outcome.reason, **outcome.measures}
-                steps.append(_once(folder.path / "scores.json", self._accuracies, live, scored) | {"round": step})
-            if not steps:
-                whole = self._accuracies(live, self.tasks)
-                steps = [{key: row[: n + 1] for key, row in whole.items()} for n in range(len(self.tasks))]
-            _once(result, self._report, live, steps)
+        if not result_file.exists():
+            if pools:
+                generation, steps = self._train(name, Settings(self.settings.chosen, **changes), pools)
+            else:
+                generation = self.first_generation()
+                steps = self._untrained_steps(generation)
+            report = self.scorer.report(generation, steps)
+            report["rounds"] = [step["round"] for step in steps if "round" in step]
+            write_whole(result_file, json.dumps(report).encode())
             shutil.rmtree(self.folder / name, ignore_errors=True)
-        return json.loads(result.read_text())
+        return json.loads(result_file.read_text())
 
-    def look(self, generation: Path) -> tuple[Seen, Seen]:
-        """What a generation makes of the training and the test images."""
-        manifest = bundle.read_manifest(generation)
-        if self._last is None or self._last[0] != manifest:
-            # After a head round the features are what they were, and only the tables are new.
-            known = self._last[1] if self._last and self._last[0].backbone_sha256 == manifest.backbone_sha256 else None
-            unlimited = Budget(0, None, lambda _, done: self.progress("scoring", done))
-            reader = FeatureReader(None, training_device(self.settings.training), unlimited)
-            seen = [
-                reader.through_generation(part.images, generation, known[index].features if known else None)
-                for index, part in enumerate((self.data.train, self.data.test))
-            ]
-            self._last = manifest, (seen[0], seen[1])
-        return self._last[1]
+    def _train(self, name: str, settings: Settings, pools: list[np.ndarray]) -> tuple[Path, list[Step]]:
+        """Run the rounds that are not yet finished, and return the last live generation and every step."""
+        live = self.first_generation()
+        replay: list[Sample] = []
+        steps = []
+        for number, pool in enumerate(pools):
+            folder = RoundFolder(self.folder / name / str(number))
+            if not folder.finished():
+                job = Job(model=settings.model(), training=settings.training, parent=str(live))
+                samples = [Sample(image=self.data.train.paths[index].read_bytes(), scene=number) for index in pool]
+                self._run_round(folder, job, samples + replay, f"{name}, task {number + 1} of {len(pools)}")
+            outcome = folder.outcome()
+            if outcome.accepted:
+                samples = list(folder.samples())
+                replay = [msgspec.structs.replace(samples[kept.index], replay=True) for kept in outcome.kept]
+                live = folder.candidate
 
-    def _samples(self, pool: np.ndarray, scene: int) -> Iterator[Sample]:
-        return (Sample(image=self.data.train.paths[index].read_bytes(), scene=scene) for index in pool)
+            scores_file = folder.path / "scores.json"
+            if not scores_file.exists():
+                tasks = self.tasks[: number + 1] if len(pools) == len(self.tasks) else self.tasks
+                write_whole(scores_file, json.dumps(self.scorer.accuracies(live, tasks)).encode())
+            step = json.loads(scores_file.read_text())
+            step["round"] = {"accepted": outcome.accepted, "reason": outcome.reason, **outcome.measures}
+            steps.append(step)
+        return live, steps
 
-    def _accuracies(self, generation: Path, tasks: list[Task]) -> dict[str, Any]:
-        """Each task on its own, against its own training images, embedded afresh."""
-        train, test = self.look(generation)
-        rows: dict[str, list[float]] = {"features": [], "codes": []}
-        for task in tasks:
-            labels = self.data.test.labels[task.test], self.data.train.labels[task.train]
-            by_features = scores.by_cosine(test.features[task.test], train.features[task.train])
-            by_codes = scores.by_code(test.tables[task.test], train.tables[task.train].argmin(2))
-            rows["features"].append(scores.knn_accuracy(by_features, *labels))
-            rows["codes"].append(scores.knn_accuracy(by_codes, *labels))
-        return rows
+    def _run_round(self, folder: RoundFolder, job: Job, samples: list[Sample], label: str) -> None:
+        shutil.rmtree(folder.path, ignore_errors=True)  # what an interrupted round left
+        folder.write_job(job, samples)
+        self.run_job(folder, lambda stage, done: self.progress(f"{label}: {stage}", done))
 
-    def _report(self, generation: Path, steps: list[dict[str, Any]]) -> dict[str, Any]:
-        self.progress("scoring", 1)
-        train, test = self.look(generation)
-        labels, stored_labels = self.data.test.labels, self.data.train.labels
-        ranked = scores.nearest(scores.by_code(test.tables, train.tables.argmin(2)), len(labels), self.depth)[1]
-        matrix, code_matrix = ([step[key] for step in steps] for key in ("features", "codes"))
-        return {
-            **scores.summarise(matrix),
-            "map": scores.mean_average_precision(ranked, labels, stored_labels),
-            "probe": scores.linear_probe(test.features, labels, train.features, stored_labels),
-            **{f"code_{name}": value for name, value in scores.summarise(code_matrix).items()},
-            "precision": bundle.read_manifest(generation).precision,
-            "matrix": matrix,
-            "code_matrix": code_matrix,
-            "rounds": [step["round"] for step in steps if "round" in step],
-        }
-
-
-def _once(path: Path, compute: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-    if not path.exists():
-        write_whole(path, json.dumps(compute(*arguments)).encode())
-    return json.loads(path.read_text())
+    def _untrained_steps(self, generation: Path) -> list[Step]:
+        """Return the steps of a model that never changes, each of which shows one more task."""
+        accuracies = self.scorer.accuracies(generation, self.tasks)
+        return [{key: row[:count] for key, row in accuracies.items()} for count in range(1, len(self.tasks) + 1)]

@@ -1,4 +1,8 @@
-"""Everything that trains. `round.run_round` is the one way in; the four sub-folders hold a method to a file."""
+"""Everything that trains. Start at `round.run_round`, which is the one way in.
+
+The folders `objectives`, `quantizers`, `selections` and `strategies` hold the methods that a user chooses between,
+one to a file.
+"""
 
 import warnings
 

@@ -8,21 +8,26 @@ import torch
 from torch import Tensor
 
 Step = Callable[[Tensor], None]
-WARM_UP_STEPS = 3
+WARM_UP_STEPS = 3  # run as usual before the recording, so that cuDNN has chosen its kernels
 log = logging.getLogger(__name__)
 
 
 @functools.cache
 def _side_stream() -> torch.cuda.Stream:
-    """One for all, since each stream keeps memory of its own."""
+    """Return the stream that warms up and records. All steps share one, since each stream keeps memory of its own."""
     return torch.cuda.Stream()
 
 
 class GraphedStep:
-    """The step must take tensors of one shape, and leave its results in `.grad`."""
+    """Wraps a step: runs it a few times, records it as a CUDA graph, and from then on replays that.
+
+    The step must take tensors of one shape, and leave its results in `.grad`. If it cannot be recorded, it goes on
+    running as usual.
+    """
 
     def __init__(self, step: Step) -> None:
-        self.step, self.calls = step, 0
+        self.step = step
+        self.calls = 0
         self.stream = _side_stream()
         self.graph: torch.cuda.CUDAGraph | None = None
 
@@ -40,7 +45,8 @@ class GraphedStep:
         torch.cuda.current_stream().wait_stream(self.stream)
 
     def _record(self, samples: Tensor) -> None:
-        self.samples, graph = samples.clone(), torch.cuda.CUDAGraph()
+        self.samples = samples.clone()  # the graph always reads its input from this tensor
+        graph = torch.cuda.CUDAGraph()
         try:
             with torch.cuda.graph(graph, stream=self.stream):
                 self.step(self.samples)

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def training_device(settings: TrainingSettings) -> torch.device:
-    """The GPU, if it is allowed and a trial step runs on it; otherwise the CPU."""
+    """Return the GPU, if it is allowed and a trial step runs on it; otherwise the CPU."""
     if settings.device == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
     try:
@@ -37,7 +37,7 @@ def _try_a_step(device: torch.device) -> None:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 is slower than float32, so only the real thing counts."""
+    """Return whether the device computes in bfloat16 natively. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     with contextlib.suppress(OSError):
@@ -47,7 +47,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @torch.no_grad()
 def in_batches(function: Callable[[Tensor], Tensor], inputs: Tensor, batch: int) -> Tensor:
-    """Maps over `inputs`, in smaller batches if the GPU runs out of memory."""
+    """Return the function's outputs for all inputs, without gradients. It halves the batch if memory runs out."""
     while True:
         try:
             return torch.cat([function(part) for part in inputs.split(batch)])

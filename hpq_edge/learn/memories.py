@@ -1,28 +1,42 @@
-"""Strategies' memories travel in the generation's folder, so they survive restarts and follow a roll-back."""
+"""What strategies and the teacher carry from one round to the next.
+
+Memories are saved in the generation's folder, so they survive restarts and follow a roll-back.
+"""
 
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from hpq_edge import bundle
-from hpq_edge.learn.strategies.base import Memory
+
+Memory = dict[str, Tensor]
+Memories = dict[str, Memory]  # by owner, such as "der.head" or "teacher.auto"
 
 
-class Memories:
-    def __init__(self, folder: Path | None, device: torch.device) -> None:
-        present = folder is not None and (folder / bundle.MEMORY).exists()
-        self._tensors = load_file(folder / bundle.MEMORY, str(device)) if folder and present else {}
+def load_memories(generation: Path, device: torch.device) -> Memories:
+    """Return the memories in a generation's folder, which may have none."""
+    memories: Memories = {}
+    if (generation / bundle.MEMORY).exists():
+        for stored_name, tensor in load_file(generation / bundle.MEMORY, str(device)).items():
+            owner, _, name = stored_name.rpartition("/")
+            memories.setdefault(owner, {})[name] = tensor
+    return memories
 
-    def get(self, owner: str) -> Memory:
-        prefix = f"{owner}/"
-        return {name.removeprefix(prefix): value for name, value in self._tensors.items() if name.startswith(prefix)}
 
-    def put(self, owner: str, memory: Memory) -> None:
-        self._tensors = {name: value for name, value in self._tensors.items() if not name.startswith(f"{owner}/")}
-        self._tensors.update({f"{owner}/{name}": value for name, value in memory.items()})
+def save_memories(memories: Memories, generation: Path) -> None:
+    """Write the memories into a generation's folder, unless all are empty."""
+    tensors = {
+        f"{owner}/{name}": tensor.detach().cpu().contiguous()
+        for owner, memory in memories.items()
+        for name, tensor in memory.items()
+    }
+    if tensors:
+        save_file(tensors, generation / bundle.MEMORY)
 
-    def save(self, folder: Path) -> None:
-        if self._tensors:
-            tensors = {name: value.detach().cpu().contiguous() for name, value in self._tensors.items()}
-            save_file(tensors, folder / bundle.MEMORY)
+
+def remembered_rows(memory: Memory, keys: Tensor) -> Tensor:
+    """Return each image's row in a memory that lists images under "keys", or -1 for an image that it lacks."""
+    rows = {key: row for row, key in enumerate(memory["keys"].tolist())} if memory else {}
+    return torch.tensor([rows.get(key, -1) for key in keys.tolist()], device=keys.device)

@@ -1,7 +1,7 @@
-"""The optimisers of a round, and their schedule."""
+"""The optimisers of a round, and their learning-rate schedule."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import geoopt
@@ -10,63 +10,78 @@ from torch import nn
 
 from hpq_edge.settings import TrainingSettings
 
-WARM_UP = 0.1
-BACKBONE_WARM_UP_STEPS = 200  # Adam's first steps are all of full size, which scatters pretrained features
-MANIFOLD_RATE_CAP = 3e-3  # LARS's rates are far too high for Adam
+WARM_UP = 0.1  # the share of the training over which the rates rise to their peaks
+FIRST_RATE = 0.04  # the share of its peak from which a rate rises
+BACKBONE_WARM_UP_STEPS = 200  # at least: Adam's first steps are all of full size, which scatters pretrained features
+MANIFOLD_RATE_CAP = 3e-3  # for the codewords' Adam, since LARS's rates are far too high for it
+STABILIZE_STEPS = 10  # how often the codewords are put back on their manifold, against rounding
+
+LARS_MOMENTUM = 0.9
+LARS_TRUST = 0.02  # the length of a step at a rate of 1, as a share of the weight's norm
+LARS_WEIGHT_DECAY = 1e-4
 
 
 class LARS(torch.optim.SGD):
     """SGD with each weight matrix's step scaled to its norm (You et al., 2017). Biases and norms get plain SGD."""
 
-    def __init__(self, groups: list[dict[str, Any]], trust: float = 0.02, decay: float = 1e-4) -> None:
-        super().__init__(groups, momentum=0.9)
-        self.trust, self.decay = trust, decay
+    def __init__(self, groups: list[dict[str, Any]]) -> None:
+        super().__init__(groups, momentum=LARS_MOMENTUM)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        weights = [p for group in self.param_groups for p in group["params"] if p.ndim > 1 and p.grad is not None]
-        gradients = [weight.grad for weight in weights]
-        if weights:
-            sizes, slopes = (torch.stack(torch._foreach_norm(tensors)) for tensors in (weights, gradients))
-            scales = torch.where(sizes * slopes > 0, self.trust * sizes / (slopes + self.decay * sizes), 1)
-            torch._foreach_add_(gradients, weights, alpha=self.decay)
-            torch._foreach_mul_(gradients, scales.unbind())
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.ndim > 1 and weight.grad is not None:
+                    weight_norm, gradient_norm = weight.norm(), weight.grad.norm()
+                    ratio = LARS_TRUST * weight_norm / (gradient_norm + LARS_WEIGHT_DECAY * weight_norm)
+                    ratio = torch.where(weight_norm * gradient_norm > 0, ratio, 1)  # an `if` would wait for the GPU
+                    weight.grad.add_(weight, alpha=LARS_WEIGHT_DECAY).mul_(ratio)
         super().step()
 
 
 class Optimizers:
-    """AdamW or LARS for flat parameters, and Riemannian Adam for those on a manifold."""
+    """Steps all of a stage's parameters: flat ones by AdamW or LARS, and those on a manifold by Riemannian Adam.
+
+    With AdamW the rates follow one cycle. With LARS they are constant, as in the paper.
+    """
 
     def __init__(
-        self, backbone: Iterable[nn.Parameter], head: Iterable[nn.Parameter], settings: TrainingSettings
+        self, backbone: Sequence[nn.Parameter], head: Sequence[nn.Parameter], settings: TrainingSettings
     ) -> None:
-        head = list(head)
         curved = [parameter for parameter in head if isinstance(parameter, geoopt.ManifoldParameter)]
+        flat = [parameter for parameter in head if not isinstance(parameter, geoopt.ManifoldParameter)]
         groups: list[dict[str, Any]] = [
             {"params": list(backbone), "lr": settings.backbone_rate},
-            {"params": [p for p in head if not isinstance(p, geoopt.ManifoldParameter)], "lr": settings.head_rate},
+            {"params": flat, "lr": settings.head_rate},
         ]
-        self.cycle, self.steps = settings.optimizer == "adamw", 0
-        self.parts: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(groups, fused=True) if self.cycle else LARS(groups)
-        ]
+        self.one_cycle = settings.optimizer == "adamw"
+        self.optimizers: list[torch.optim.Optimizer] = []
+        self.optimizers.append(torch.optim.AdamW(groups, fused=True) if self.one_cycle else LARS(groups))
         if curved:
             rate = min(settings.head_rate, MANIFOLD_RATE_CAP)
-            self.parts.append(geoopt.optim.RiemannianAdam(curved, lr=rate, stabilize=10))
-        self.peaks = [(group, group["lr"]) for part in self.parts for group in part.param_groups]
+            self.optimizers.append(geoopt.optim.RiemannianAdam(curved, lr=rate, stabilize=STABILIZE_STEPS))
+        self.groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        self.peak_rates = [group["lr"] for group in self.groups]
+        self.steps = 0
 
     def zero_grad(self) -> None:
-        for part in self.parts:
-            part.zero_grad()
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
 
     def step(self, done: float) -> None:
-        """`done` is the share of the training that is behind, by steps or by time."""
-        if self.cycle:
-            falling = (1 + math.cos(math.pi * (done - WARM_UP) / (1 - WARM_UP))) / 2
-            for group, peak in self.peaks:
-                group["lr"] = peak * (0.04 + 0.96 * done / WARM_UP if done < WARM_UP else falling)
-            self.steps += 1
-            backbone, peak = self.peaks[0]
-            backbone["lr"] = min(backbone["lr"], peak * self.steps / BACKBONE_WARM_UP_STEPS)
-        for part in self.parts:
-            part.step()
+        """Take one step. `done` is the share of the training that is behind, by steps or by time."""
+        self.steps += 1
+        if self.one_cycle:
+            for group, peak in zip(self.groups, self.peak_rates, strict=True):
+                group["lr"] = peak * _one_cycle(done)
+            backbone, backbone_peak = self.groups[0], self.peak_rates[0]
+            backbone["lr"] = min(backbone["lr"], backbone_peak * self.steps / BACKBONE_WARM_UP_STEPS)
+        for optimizer in self.optimizers:
+            optimizer.step()
+
+
+def _one_cycle(done: float) -> float:
+    """Return the rate as a share of its peak: a straight rise, and then half a cosine down to zero."""
+    if done < WARM_UP:
+        return FIRST_RATE + (1 - FIRST_RATE) * done / WARM_UP
+    return (1 + math.cos(math.pi * (done - WARM_UP) / (1 - WARM_UP))) / 2

@@ -8,21 +8,30 @@ import numpy as np
 from hpq_edge.learn.model import Model
 from hpq_edge.settings import Precision
 
+PARITY_IMAGES = 16  # on which a written generation is checked against torch
+
 
 class ShippedBackbone(Protocol):
-    """The backbone as it will really run."""
+    """The exported backbone, as it will really run."""
 
     precision: Precision
     sha256: str
 
-    def features(self, images: np.ndarray) -> np.ndarray: ...
+    def features(self, images: np.ndarray) -> np.ndarray:
+        """Return the features of uint8 images [N, size, size, 3]."""
 
     def write_generation(self, model: Model, images: np.ndarray, folder: Path) -> None:
-        """Joins the model's head on, writes the folder, and checks it against torch on these images."""
+        """Join the model's head on, write the folder, and check it against torch on these images."""
 
 
 class Ship(Protocol):
+    """Exports a model's backbone."""
+
     def __call__(
         self, model: Model, images: np.ndarray, precision: str, reuse: Path | None, for_cpu: bool | None
     ) -> ShippedBackbone:
-        """`reuse` is a generation with the same backbone weights, whose graph is kept if it still serves."""
+        """Return the backbone in that precision, calibrated on the images if it is int8.
+
+        `reuse` is a generation with the same backbone weights, whose graph is kept if it still serves. `for_cpu` says
+        whether the graph will run on a CPU, and None means on whatever this machine has.
+        """

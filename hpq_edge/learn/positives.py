@@ -11,78 +11,101 @@ from torch import Tensor
 from hpq_edge.job import Sample
 from hpq_edge.settings import TrainingSettings
 
-NEARBY_SECONDS = 1.0
-COMPONENTS = 128
-WHITENING = 0.3
-SMOOTHING = 5
-KIN = 16
-KIN_SOFTNESS = 0.25
-SAMPLES_PER_NEIGHBOUR = 20  # in a small pool, a tenth-nearest neighbour is a stranger
+NEARBY_SECONDS = 1.0  # consecutive frames of a scene are positives if they are no further apart
+SAMPLES_PER_NEIGHBOUR = 20  # limits the neighbours in a small pool, where a tenth-nearest one is a stranger
+ROWS_AT_ONCE = 1024  # bounds the memory of the search for neighbours
+
+# The space in which neighbours are found.
+COMPONENTS = 128  # the strongest principal components that it keeps
+SVD_ITERATIONS = 4  # more make those components more exact
+WHITENING = 0.3  # 0 leaves their strengths as they are, and 1 makes them equal
+SMOOTHING_NEIGHBOURS = 5  # each sample is averaged with the mean of so many
+
+# The soft targets of a batch.
+SCALE_NEIGHBOURS = 16  # the spread of a sample's similarities to so many of its nearest sets its temperature
+SOFTNESS = 0.25  # that temperature, as a share of the spread
+MIN_TEMPERATURE = 1e-4  # for a sample whose nearest are all alike
+MIN_LOGIT = -30  # keeps the smallest probabilities from underflowing
+BELOW_ANY_COSINE = -2
 
 
 class Positives(NamedTuple):
-    candidates: Tensor  # [N, P]: for each sample, the samples from which its positive is drawn
+    """For each sample, the samples that training should draw near to it."""
+
+    candidates: Tensor  # [N, P] indices, from which a sample's positive is drawn
     space: Tensor | None = None  # [N, D] unit vectors, if neighbours count
 
     def draw(self, samples: Tensor) -> Tensor:
+        """Return a random positive for each sample."""
         return self.candidates[samples, torch.randint_like(samples, self.candidates.shape[1])]
 
-    def kin(self, samples: Tensor) -> Tensor | None:
-        """How near the other samples of a batch are to each, as probabilities."""
+    def soft_targets(self, samples: Tensor) -> Tensor | None:
+        """Return how near the other samples of a batch are to each, as rows of probabilities, if neighbours count."""
         if self.space is None:
             return None
         points = self.space[samples]
-        similarity = (points @ points.T).fill_diagonal_(-2)
-        # Each row sets its own scale: a video's frames lie far closer together than photographs do.
-        near = similarity.topk(min(KIN, len(samples) - 1)).values
-        scale = (KIN_SOFTNESS * (near[:, :1] - near[:, -1:])).clamp_min(1e-4)
-        return torch.softmax(((similarity - near[:, :1]) / scale).clamp_min(-30), dim=1)
-
-
-def neighbour_space(directions: Tensor) -> Tensor:
-    """Drops the weak components, evens out the strong ones a little, and averages each sample with its nearest."""
-    # On the CPU, since some Jetson builds of torch fail in CUDA's linear algebra.
-    left, strengths, _ = torch.svd_lowrank(directions.cpu(), min(COMPONENTS, *directions.shape), niter=4)
-    space = F.normalize(left * strengths ** (1 - WHITENING), dim=1).to(directions.device)
-    return F.normalize(space + space[nearest(space, _affordable(SMOOTHING, len(space)))].mean(1), dim=1)
-
-
-def _affordable(neighbours: int, samples: int) -> int:
-    return max(1, min(neighbours, samples // SAMPLES_PER_NEIGHBOUR))
-
-
-def nearest(space: Tensor, count: int) -> Tensor:
-    """Each row's nearest other rows, [N, count], without ever holding all N x N similarities."""
-    found = []
-    for rows in torch.arange(len(space), device=space.device).split(1024):
-        similarity = (space[rows] @ space.T).scatter_(1, rows[:, None], -torch.inf)
-        found.append(similarity.topk(count).indices)
-    return torch.cat(found)
+        similarity = (points @ points.T).fill_diagonal_(BELOW_ANY_COSINE)
+        # Each row sets its own temperature: a video's frames lie far closer together than photographs do.
+        top = similarity.topk(min(SCALE_NEIGHBOURS, len(samples) - 1)).values
+        highest, lowest = top[:, :1], top[:, -1:]
+        temperature = (SOFTNESS * (highest - lowest)).clamp_min(MIN_TEMPERATURE)
+        return torch.softmax(((similarity - highest) / temperature).clamp_min(MIN_LOGIT), dim=1)
 
 
 def find_positives(
     directions: Tensor, samples: Sequence[Sample], among: Tensor, settings: TrainingSettings
 ) -> Positives:
-    """Only the samples `among` take part."""
-    columns = [torch.arange(len(among), device=among.device)[:, None]] if "augmentation" in settings.positives else []
+    """Return the positives of the kinds that the settings name, given a unit vector for each sample.
+
+    Only the samples whose indices are in `among` take part. Any other is nobody's positive but its own.
+    """
+    columns = []  # of positions in `among`
     space = None
+    if "augmentation" in settings.positives:
+        columns.append(torch.arange(len(among), device=among.device)[:, None])
     if "neighbours" in settings.positives:
-        own = neighbour_space(directions[among])
-        columns.append(nearest(own, _affordable(settings.neighbours, len(among))))
-        space = own.new_zeros(len(samples), own.shape[1]).index_copy(0, among, own)
+        points = _neighbour_space(directions[among])
+        columns.append(nearest(points, _neighbour_count(settings.neighbours, len(among))))
+        space = points.new_zeros(len(samples), points.shape[1]).index_copy(0, among, points)
     if "frames" in settings.positives:
-        nearby = _nearby_frames([samples[index] for index in among.tolist()]).to(among.device)
-        columns.append(nearby)
-    chosen = among[torch.cat(columns, 1)]
-    candidates = torch.arange(len(samples), device=among.device)[:, None].repeat(1, chosen.shape[1])
-    return Positives(candidates.index_copy(0, among, chosen), space)
+        columns.append(_nearby_frames([samples[index] for index in among.tolist()]).to(among.device))
+    found = among[torch.cat(columns, 1)]
+    themselves = torch.arange(len(samples), device=among.device)[:, None].repeat(1, found.shape[1])
+    return Positives(themselves.index_copy(0, among, found), space)
+
+
+def nearest(space: Tensor, count: int) -> Tensor:
+    """Return each row's nearest other rows, [N, count], without ever holding all N x N similarities."""
+    found = []
+    for rows in torch.arange(len(space), device=space.device).split(ROWS_AT_ONCE):
+        similarity = (space[rows] @ space.T).scatter_(1, rows[:, None], -torch.inf)
+        found.append(similarity.topk(count).indices)
+    return torch.cat(found)
+
+
+def _neighbour_space(directions: Tensor) -> Tensor:
+    """Drop the weak components, even out the strong ones a little, and average each sample with its nearest."""
+    # On the CPU, since some Jetson builds of torch fail in CUDA's linear algebra.
+    left, strengths, _ = torch.svd_lowrank(directions.cpu(), min(COMPONENTS, *directions.shape), niter=SVD_ITERATIONS)
+    space = F.normalize(left * strengths ** (1 - WHITENING), dim=1).to(directions.device)
+    neighbours = nearest(space, _neighbour_count(SMOOTHING_NEIGHBOURS, len(space)))
+    return F.normalize(space + space[neighbours].mean(1), dim=1)
+
+
+def _neighbour_count(wanted: int, samples: int) -> int:
+    return max(1, min(wanted, samples // SAMPLES_PER_NEIGHBOUR))
 
 
 def _nearby_frames(samples: Sequence[Sample]) -> Tensor:
-    """The frames just before and just after each sample in its scene, or the sample itself where there is none."""
+    """Return [N, 2]: the frames just before and after each sample in its scene, or itself where there is none."""
     nearby = torch.arange(len(samples))[:, None].repeat(1, 2)
-    frames = sorted((s.scene, s.video_time, index) for index, s in enumerate(samples) if s.video_time is not None)
+    frames = sorted(
+        (sample.scene, sample.video_time, index)
+        for index, sample in enumerate(samples)
+        if sample.video_time is not None
+    )
     for (scene, time, index), (next_scene, next_time, next_index) in pairwise(frames):
         if scene == next_scene and next_time - time <= NEARBY_SECONDS:
-            nearby[index, 1], nearby[next_index, 0] = next_index, index
+            nearby[index, 1] = next_index
+            nearby[next_index, 0] = index
     return nearby

@@ -7,34 +7,7 @@ from hpq_edge import looks, methods
 from hpq_edge.job import STRATA, Kept
 from hpq_edge.settings import TrainingSettings
 
-AT_ONCE = 512  # images
-
-
-def fair_shares(wanted: np.ndarray, budget: int) -> np.ndarray:
-    """Equal shares of the budget, with what small scenes leave going to the others."""
-    shares = np.zeros_like(wanted)
-    for served, scene in enumerate(np.argsort(wanted, kind="stable")):
-        shares[scene] = min(wanted[scene], budget // (len(wanted) - served))
-        budget -= shares[scene]
-    return shares
-
-
-def select(difficulty: ArrayLike, count: int, method: str = "mixed", seed: int | np.random.Generator = 0) -> np.ndarray:
-    """The indices of up to `count` of one scene's samples. Takes an array, or a tensor on the CPU."""
-    ranked = np.argsort(np.asarray(difficulty), kind="stable")
-    return np.asarray(methods.load("selections", method)(ranked, min(count, len(ranked)), np.random.default_rng(seed)))
-
-
-def distinct(images: np.ndarray) -> np.ndarray:
-    """For each image: is it no near-duplicate of an earlier one that is distinct itself?"""
-    starts, keep = range(0, len(images), AT_ONCE), np.ones(len(images), bool)
-    parts = np.split(images, starts[1:])
-    outlines = np.vstack([looks.outline(np.array([looks.cells_of(image) for image in part])) for part in parts])
-    for start in starts:
-        closeness = outlines[start : start + AT_ONCE] @ outlines[: start + AT_ONCE].T
-        for index, close in enumerate(closeness > looks.DUPLICATE, start):
-            keep[index] = not (close[:index] & keep[:index]).any()
-    return keep
+IMAGES_AT_ONCE = 512  # bounds the memory of the search for near-duplicates
 
 
 def choose_replay(
@@ -44,14 +17,51 @@ def choose_replay(
     settings: TrainingSettings,
     rng: np.random.Generator,
 ) -> list[Kept]:
-    """A sample's stratum is its third of its own scene, by difficulty."""
-    numbers, sizes = np.unique(scenes[eligible], return_counts=True)
+    """Return the new replay buffer, in the samples' order. Each array has one entry for each sample.
+
+    The scenes share the buffer equally. A sample's stratum is its third of its own scene, by difficulty.
+    """
+    scene_numbers, sizes = np.unique(scenes[eligible], return_counts=True)
     shares = fair_shares(np.minimum(sizes, settings.replay_per_scene), settings.replay_size)
     kept = []
-    for scene, share in zip(numbers, shares, strict=True):
+    for scene, share in zip(scene_numbers, shares, strict=True):
         members = np.flatnonzero(eligible & (scenes == scene))
         ranked = members[np.argsort(difficulty[members], kind="stable")]
-        strata = {index: name for name, part in zip(STRATA, np.array_split(ranked, 3), strict=True) for index in part}
+        thirds = np.array_split(ranked, len(STRATA))
+        stratum_of = {index: name for name, third in zip(STRATA, thirds, strict=True) for index in third}
         chosen = members[select(difficulty[members], share, settings.replay, rng).astype(int)]
-        kept += [Kept(int(index), strata[index], float(difficulty[index])) for index in chosen]
+        kept += [Kept(int(index), stratum_of[index], float(difficulty[index])) for index in chosen]
     return sorted(kept, key=lambda sample: sample.index)
+
+
+def select(difficulty: ArrayLike, count: int, method: str = "mixed", seed: int | np.random.Generator = 0) -> np.ndarray:
+    """Return the indices of up to `count` of one scene's samples. Takes an array, or a tensor on the CPU."""
+    ranked = np.argsort(np.asarray(difficulty), kind="stable")
+    selection = methods.load("selections", method)
+    return np.asarray(selection(ranked, min(count, len(ranked)), np.random.default_rng(seed)))
+
+
+def fair_shares(wanted: np.ndarray, budget: int) -> np.ndarray:
+    """Return each scene's share of the budget: equal, with what small scenes leave going to the others."""
+    shares = np.zeros_like(wanted)
+    for served, scene in enumerate(np.argsort(wanted, kind="stable")):
+        shares[scene] = min(wanted[scene], budget // (len(wanted) - served))
+        budget -= shares[scene]
+    return shares
+
+
+def distinct(images: np.ndarray) -> np.ndarray:
+    """Return a mask that keeps each image unless it is a near-duplicate of an earlier one that is kept."""
+    starts = range(0, len(images), IMAGES_AT_ONCE)
+    outlines = np.vstack([_outlines(images[start : start + IMAGES_AT_ONCE]) for start in starts])
+    keep = np.ones(len(images), bool)
+    for start in starts:
+        stop = start + IMAGES_AT_ONCE
+        similarities = outlines[start:stop] @ outlines[:stop].T
+        for index, duplicates in enumerate(similarities > looks.DUPLICATE, start):
+            keep[index] = not (duplicates[:index] & keep[:index]).any()
+    return keep
+
+
+def _outlines(images: np.ndarray) -> np.ndarray:
+    return looks.outline(np.array([looks.cells_of(image) for image in images]))

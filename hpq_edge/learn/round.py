@@ -1,14 +1,14 @@
 """A round: a folder of samples, settings and a parent generation in; a candidate and an outcome out.
 
-The daemon, `train` and `evaluate` all call `run_round`.
+The daemon, `train` and `evaluate` all call `run_round`. `_Round.run` lists its steps in order.
 """
 
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import torch
-from safetensors.numpy import save_file
 from torch import Tensor
 
 from hpq_edge import bundle
@@ -16,133 +16,241 @@ from hpq_edge.job import Kept, Outcome, Progress, RoundFolder
 from hpq_edge.learn import gate
 from hpq_edge.learn.augment import Augment
 from hpq_edge.learn.budget import Budget
-from hpq_edge.learn.features import FeatureReader
+from hpq_edge.learn.evidence import Evidence
+from hpq_edge.learn.features import FEATURES_AT_ONCE, FeatureExtractor
 from hpq_edge.learn.hardware import in_batches, training_device
-from hpq_edge.learn.material import Material
-from hpq_edge.learn.memories import Memories
-from hpq_edge.learn.model import Model, continues, new_quantizer
-from hpq_edge.learn.packaging import Ship, ShippedBackbone
+from hpq_edge.learn.material import Material, Split, read_material, split_material
+from hpq_edge.learn.memories import Memories, load_memories, save_memories
+from hpq_edge.learn.model import Model, continues_backbone, frozen_copy, new_quantizer
+from hpq_edge.learn.packaging import PARITY_IMAGES, Ship, ShippedBackbone
+from hpq_edge.learn.positives import Positives, find_positives
 from hpq_edge.learn.replay import choose_replay, distinct
-from hpq_edge.learn.stages import Stages
-from hpq_edge.learn.teacher import teacher_features
+from hpq_edge.learn.stages import StageResult, Stages, TrainingSet
+from hpq_edge.learn.strategies.base import Strategy
+from hpq_edge.learn.teacher import extract_teacher_features, load_teacher, teacher_memory
+from hpq_edge.settings import Scope, TrainingSettings
 
-AUGMENTED_VIEWS = 4
-# Of the time that is left. A pool that does not fit is cut down, so that training still gets most of the budget.
-TEACHER_SHARE, FEATURE_SHARE = 0.3, 0.1
+SEED_STRIDE = 100_003  # between two seeds, so that no round of one repeats a round of the other
+AUGMENTED_VIEWS = 4  # the most views of each image that the head trains on, beside the image itself
+
+# Shares of the time that is left.
+FIRST_PASS_SHARE = 0.1  # the pool is cut to what the first pass reaches, so that training gets most of the budget
+WARM_UP_SHARE = 0.05  # for fitting the head before the backbone trains
+VIEWS_SHARE = 1 / 3  # for extracting the augmented views
+
+# After a teacher has trained the backbone, neighbours are far more often right. The head then takes more of them,
+# and draws them closer.
+DISTILLED_NEIGHBOURS_FACTOR = 2
+DISTILLED_TEMPERATURE_FACTOR = 1.5
 
 
 def run_round(folder: RoundFolder, ship: Ship, progress: Progress) -> Outcome:
+    """Run the folder's job, and write and return its outcome. Only an accepted round writes a candidate."""
     outcome = _Round(folder, ship, progress).run()
     folder.write_outcome(outcome)
     return outcome
 
 
-class _Round:
-    def __init__(self, folder: RoundFolder, ship: Ship, progress: Progress) -> None:
-        job = folder.job()
-        assert job.parent is not None
-        self.budget = Budget(job.training.minutes, job.started, progress)
-        self.folder, self.ship, self.progress = folder, ship, progress
-        self.parent, self.settings, self.for_cpu = Path(job.parent), job.training, job.for_cpu
-        self.device = training_device(self.settings)
-        auto = "backbone" if self.device.type == "cuda" else "head"
-        self.scope = auto if self.settings.scope == "auto" else self.settings.scope
+class _Baseline(NamedTuple):
+    """How the samples looked before training."""
 
-        self.live = bundle.read_manifest(self.parent)
-        seed = self.settings.seed * 100_003 + self.live.rounds
+    live: gate.Outputs  # by the live generation
+    features: np.ndarray  # by the backbone that the round starts from, which is usually the live one
+    reference: np.ndarray  # the space that says which samples are true neighbours
+
+
+class _Round:
+    """The steps of one round. Each returns what it found; only the model's weights change in place."""
+
+    def __init__(self, folder: RoundFolder, ship: Ship, progress: Progress) -> None:
+        self.folder = folder
+        self.ship = ship
+        self.job = folder.job()
+        assert self.job.parent is not None
+        self.parent = Path(self.job.parent)
+        self.settings = self.job.training
+        self.budget = Budget(self.settings.minutes, self.job.started, progress)
+        self.device = training_device(self.settings)
+        self.scope = _choose_scope(self.settings, self.device)
+        self.extractor = FeatureExtractor(self.device, self.budget)
+        self.live_manifest = bundle.read_manifest(self.parent)
+        self.continues_backbone = continues_backbone(self.parent, self.job.model)
+
+        seed = self.settings.seed * SEED_STRIDE + self.live_manifest.rounds
         self.rng = np.random.default_rng(seed)
         torch.manual_seed(seed)
         torch.backends.cudnn.benchmark = True
-        self.material = Material(list(folder.samples()), job.model.size, self.budget, self.rng, self.device)
-        self.model = Model.continuing(self.parent, job.model, keep_head=self.live.rounds > 0)
+        self.model = Model.continuing(self.parent, self.job.model, keep_head=self.live_manifest.rounds > 0)
         self.model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.memories = Memories(self.parent if self.model.rounds else None, self.device)
-        self.stages = Stages(self.model, self.material, self.settings, self.budget, self.memories)
-        augments = "augmentation" in self.settings.positives
-        self.augment = Augment(self.settings.crop, self.settings.jitter, self.device) if augments else None
-        self.measures: dict[str, float] = {"on_gpu": int(self.device.type == "cuda")}
+
+        trained_before = self.model.rounds > 0
+        self.memories = load_memories(self.parent, self.device) if trained_before else {}
+        self.teacher_owner = f"teacher.{self.settings.teacher}"  # its name among the memories
+        previous = frozen_copy(self.model) if trained_before and self.settings.strategy else None
+        self.stages = Stages(self.model, previous, self.memories, self.budget, self.device)
+        self.augment: Augment | None = None
+        if "augmentation" in self.settings.positives:
+            self.augment = Augment(self.settings.crop, self.settings.jitter, self.device)
 
     def run(self) -> Outcome:
-        material, stages, tensor = self.material, self.stages, self.material.tensor
-        if self.settings.gate and gate.shows_nothing(material.images[material.replayed :]):
+        material = read_material(list(self.folder.samples()), self.job.model.size, self.budget, self.rng, self.device)
+        if self.settings.gate and gate.shows_nothing(material.images[material.replay_count :]):
             return Outcome(accepted=False, reason="the pool shows nothing but noise or a blank picture")
-        self._ask_teacher()
-        reader = FeatureReader(self.augment, self.device, self.budget)
-        live = reader.through_generation(material.images, self.parent, share=FEATURE_SHARE, fewest=material.fewest)
-        material.keep(len(live.features))
-        material.split(self.settings.gate)
-        self.measures["samples"] = len(material.images)
-        kept_backbone = continues(self.parent, self.model.settings)
-        features = live.features if kept_backbone else reader.clean(material.images, self.model, None)
-        reference = stages.find_positives(features)
-        if not self.model.rounds:
-            self.model.head.centre_on(tensor(features))
-        if self.settings.fresh_codebooks:
-            self.model.head.quantizer = new_quantizer(self.model.settings).to(self.device)
-        if self.scope == "backbone":
-            stages.train_backbone(tensor(features), self.augment, reader.seconds_a_pass)
-        if not self._finite():
-            return Outcome(accepted=False, reason="training diverged: the backbone's weights are not finite")
+        data, baseline = self._prepare_data(material)
+        self._prepare_head(baseline.features)
 
-        self.progress("exporting the backbone", 0)
-        reuse = self.parent if kept_backbone and self.scope == "head" else None
-        shipped = self.ship(self.model, material.images, self.settings.precision, reuse, self.for_cpu)
-        if shipped.sha256 != self.live.backbone_sha256:
-            features = reader.clean(material.images, self.model, shipped)
-        if self.scope == "backbone" and material.taught is not None:
-            stages.trust_neighbours(features)
-        if self.settings.head_steps or self.scope == "head":
-            views = reader.augmented(material.images, self.model, shipped, AUGMENTED_VIEWS, self.budget.left() / 3)
-            stages.train_head(tensor(np.stack([features, *views])), self.scope == "head", self.budget.left())
-        if not self._finite():
+        backbone_stage = self._train_backbone(data, baseline.features)
+        if not self.model.is_finite():
+            return Outcome(accepted=False, reason="training diverged: the backbone's weights are not finite")
+        shipped, features = self._export_backbone(data.material.images, baseline.features)
+        head_stage = self._train_head(data, shipped, features)
+        if not self.model.is_finite():
             return Outcome(accepted=False, reason="training diverged: the head's weights are not finite")
 
-        self.progress("checking the candidate", 0)
-        candidate = gate.Seen(features, self._settle(tensor(features)))
-        verdict = gate.judge(candidate, live, reference, material.queries)
-        measures = {**self.measures, **stages.steps, **verdict.measures}
+        self.budget.progress("checking the candidate", 0)
+        tables, quantizer_measures = self._finish_head(features)
+        verdict = gate.judge(gate.Outputs(features, tables), baseline.live, baseline.reference, data.split.queries)
+        measures = {
+            "on_gpu": int(self.device.type == "cuda"),
+            "samples": len(data.material),
+            **quantizer_measures,
+            **backbone_stage.measures,
+            **head_stage.measures,
+            **verdict.measures,
+        }
         if self.settings.gate and not verdict.accepted:
             return Outcome(accepted=False, reason=verdict.reason, measures=measures)
-        kept = self._choose_replay(candidate)
-        self._write_candidate(shipped)
-        reason = verdict.reason if self.settings.gate else "the gate is off"
-        return Outcome(accepted=True, reason=reason, measures={**measures, "seconds": self.budget.used()}, kept=kept)
 
-    def _ask_teacher(self) -> None:
-        teacher, own = self.settings.teacher, self.material
-        if teacher == "none" or (teacher == "auto" and self.scope == "head"):
-            return
-        chunks = self.budget.chunks("asking the teacher", len(own.images), 32, TEACHER_SHARE, own.fewest)
-        memory = self.memories.get(f"teacher.{teacher}")
-        own.taught = teacher_features(self.settings, torch.from_numpy(own.images), own.keys, memory, chunks)
-        if own.taught is not None:
-            own.keep(len(own.taught))
+        kept = self._choose_replay(data.material, tables)
+        memories = self._remember(data, kept, backbone_stage.strategies | head_stage.strategies)
+        self._write_candidate(data, shipped, memories)
+        return Outcome(
+            accepted=True,
+            reason=verdict.reason if self.settings.gate else "the gate is off",
+            measures={**measures, "seconds": self.budget.used()},
+            kept=[msgspec.structs.replace(sample, index=data.material.job_indices[sample.index]) for sample in kept],
+        )
 
-    def _choose_replay(self, candidate: gate.Seen) -> list[Kept]:
-        """The strategies and the teacher remember what they know of the chosen samples."""
-        own = self.material
-        scenes = np.array([sample.scene for sample in own.samples])
-        kept = choose_replay(candidate.tables.min(2).sum(1), scenes, distinct(own.images), self.settings, self.rng)
-        self.stages.remember(rows := own.tensor(np.array([sample.index for sample in kept], np.int64)))
-        if own.taught is not None and kept:
-            seen = {"keys": own.keys[rows], "features": own.taught[rows].half()}
-            self.memories.put(f"teacher.{self.settings.teacher}", seen)
-        return [msgspec.structs.replace(sample, index=own.order[sample.index]) for sample in kept]
+    def _prepare_data(self, material: Material) -> tuple[TrainingSet, _Baseline]:
+        """Run the teacher and the live generation over the samples, and keep those that both reach in their time."""
+        teacher_features = self._teacher_features(material)
+        if teacher_features is not None:
+            material = material.first(len(teacher_features))
+        live = self.extractor.generation_outputs(material.images, self.parent, FIRST_PASS_SHARE, material.min_count)
+        material = material.first(len(live.features))
+        if teacher_features is not None:
+            teacher_features = teacher_features[: len(material)]
 
-    def _write_candidate(self, shipped: ShippedBackbone) -> None:
-        own = self.material
-        self.model.rounds += 1
-        shipped.write_generation(self.model, own.images[own.queries[:16]], self.folder.candidate)
-        self.memories.save(self.folder.candidate)
-        taught = {} if own.taught is None else {"taught": own.taught.cpu().numpy()}
-        save_file({"order": np.array(own.order), "queries": own.queries, **taught}, self.folder.evidence)
+        split = split_material(material, self.settings.gate, self.rng, self.device)
+        features = live.features if self.continues_backbone else self.extractor.clean(material.images, self.model, None)
+        reference = gate.reference_space(features, _as_array(teacher_features))
+        positives = self._find_positives(reference, material, split, self.settings)
+        return TrainingSet(material, split, positives, teacher_features), _Baseline(live, features, reference)
 
-    def _settle(self, features: Tensor) -> np.ndarray:
+    def _teacher_features(self, material: Material) -> Tensor | None:
+        if self.settings.teacher == "none" or (self.settings.teacher == "auto" and self.scope == "head"):
+            return None
+        teacher = load_teacher(self.settings, self.device)
+        if teacher is None:
+            return None
+        return extract_teacher_features(teacher, material, self.memories.get(self.teacher_owner, {}), self.budget)
+
+    def _find_positives(
+        self, space: np.ndarray, material: Material, split: Split, settings: TrainingSettings
+    ) -> Positives:
+        return find_positives(self._tensor(space), material.samples, torch.cat([split.pool, split.replay]), settings)
+
+    def _prepare_head(self, features: np.ndarray) -> None:
+        if self.model.rounds == 0:
+            self.model.head.centre_on(self._tensor(features))
+        if self.settings.fresh_codebooks:
+            self.model.head.quantizer = new_quantizer(self.model.settings).to(self.device)
+
+    def _train_backbone(self, data: TrainingSet, features: np.ndarray) -> StageResult:
+        """In a backbone round, warm the head up and then train the two together."""
+        if self.scope == "head":
+            return StageResult({}, {})
+        cached = self._tensor(features)
+        # A cold head's gradients would scatter the pretrained features.
+        warm_up = self.stages.fit_head(data, self.settings, cached[None], WARM_UP_SHARE * self.budget.left())
+        main = self.stages.train_backbone(data, self.settings, cached, self.augment, self.extractor.last_pass_seconds)
+        return StageResult(warm_up.measures | main.measures, main.strategies)
+
+    def _export_backbone(self, images: np.ndarray, old_features: np.ndarray) -> tuple[ShippedBackbone, np.ndarray]:
+        """Return the backbone as it will run, and its features for the images."""
+        self.budget.progress("exporting the backbone", 0)
+        reuse = self.parent if self.continues_backbone and self.scope == "head" else None
+        shipped = self.ship(self.model, images, self.settings.precision, reuse, self.job.for_cpu)
+        if shipped.sha256 == self.live_manifest.backbone_sha256:
+            return shipped, old_features
+        return shipped, self.extractor.clean(images, self.model, shipped)
+
+    def _train_head(self, data: TrainingSet, shipped: ShippedBackbone, features: np.ndarray) -> StageResult:
+        """Train the head on the exported backbone's features."""
+        if self.scope == "head":
+            return self.stages.train_head(data, self.settings, self._views(data, shipped, features))
+        settings = self.settings
+        if data.teacher_features is not None:
+            settings = msgspec.structs.replace(
+                settings,
+                neighbours=DISTILLED_NEIGHBOURS_FACTOR * settings.neighbours,
+                temperature=DISTILLED_TEMPERATURE_FACTOR * settings.temperature,
+            )
+            space = gate.reference_space(features, _as_array(data.teacher_features))
+            data = data._replace(positives=self._find_positives(space, data.material, data.split, settings))
+        if settings.head_steps == 0:
+            return StageResult({}, {})
+        views = self._views(data, shipped, features)
+        return self.stages.fit_head(data, settings, views, self.budget.left())
+
+    def _views(self, data: TrainingSet, shipped: ShippedBackbone, features: np.ndarray) -> Tensor:
+        """Return [views, N, D]: the features, then those of as many augmented views as fit in the time."""
+        views = [features]
+        if self.augment is not None:
+            affordable = VIEWS_SHARE * self.budget.left() / self.extractor.last_pass_seconds
+            for _ in range(int(min(AUGMENTED_VIEWS, affordable))):
+                views.append(self.extractor.augmented(data.material.images, self.model, shipped, self.augment))
+        return self._tensor(np.stack(views))
+
+    def _finish_head(self, features: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
+        """Let the quantizer settle on the samples, and return their tables and the quantizer's measures."""
         head = self.model.head
-        vectors = in_batches(lambda part: head(part).vectors, features, 1024)
+        inputs = self._tensor(features)
+        vectors = in_batches(lambda batch: head(batch).vectors, inputs, FEATURES_AT_ONCE)
         head.quantizer.settle(vectors)
-        self.measures.update(head.quantizer.measures(vectors))
-        return in_batches(head.table, features, 1024).cpu().numpy()
+        tables = in_batches(head.table, inputs, FEATURES_AT_ONCE).cpu().numpy()
+        return tables, head.quantizer.measures(vectors)
 
-    def _finite(self) -> bool:
-        return all(bool(tensor.isfinite().all()) for tensor in self.model.state_dict().values())
+    def _choose_replay(self, material: Material, tables: np.ndarray) -> list[Kept]:
+        difficulty = tables.min(2).sum(1)
+        scenes = np.array([sample.scene for sample in material.samples])
+        return choose_replay(difficulty, scenes, distinct(material.images), self.settings, self.rng)
+
+    def _remember(self, data: TrainingSet, kept: list[Kept], strategies: dict[str, Strategy]) -> Memories:
+        """Return the candidate's memories: the parent's, with those of this round's strategies and teacher renewed."""
+        indices = self._tensor(np.array([sample.index for sample in kept], np.int64))
+        renewed = {owner: strategy.remember(indices) for owner, strategy in strategies.items()}
+        if data.teacher_features is not None and kept:
+            renewed[self.teacher_owner] = teacher_memory(data.material.keys[indices], data.teacher_features[indices])
+        return self.memories | renewed
+
+    def _write_candidate(self, data: TrainingSet, shipped: ShippedBackbone, memories: Memories) -> None:
+        queries = data.split.queries
+        self.model.rounds += 1
+        shipped.write_generation(self.model, data.material.images[queries[:PARITY_IMAGES]], self.folder.candidate)
+        save_memories(memories, self.folder.candidate)
+        evidence = Evidence(np.array(data.material.job_indices), queries, _as_array(data.teacher_features))
+        self.folder.evidence.write_bytes(evidence.to_bytes())
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+def _choose_scope(settings: TrainingSettings, device: torch.device) -> Scope:
+    if settings.scope != "auto":
+        return settings.scope
+    return "backbone" if device.type == "cuda" else "head"
+
+
+def _as_array(tensor: Tensor | None) -> np.ndarray | None:
+    return None if tensor is None else tensor.cpu().numpy()

@@ -3,107 +3,169 @@
 import copy
 import functools
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import msgspec
-import numpy as np
 import torch
 from torch import Tensor
 
 from hpq_edge import methods
-from hpq_edge.learn import gate
 from hpq_edge.learn.augment import Augment
 from hpq_edge.learn.budget import Budget
-from hpq_edge.learn.lesson import Lesson, frozen_copy
+from hpq_edge.learn.learner import Learner
 from hpq_edge.learn.loop import MIN_BATCH, steps_for, train
-from hpq_edge.learn.material import Material
+from hpq_edge.learn.material import Material, Split
 from hpq_edge.learn.memories import Memories
 from hpq_edge.learn.model import Model
-from hpq_edge.learn.positives import find_positives
+from hpq_edge.learn.positives import Positives
 from hpq_edge.learn.strategies.base import Strategy
-from hpq_edge.learn.teacher import FollowTeacher, RankLikeTeacher
+from hpq_edge.learn.teacher_losses import TeacherRanking, TeacherRegression
 from hpq_edge.learn.views import FeatureViews, ImageViews, Views
 from hpq_edge.retrieval import directions
 from hpq_edge.settings import TrainingSettings
 
-HEAD_BATCH = 256
-MIN_HEAD_STEPS = 400
-BACKBONE_BATCH = 64
-BACKBONE_EPOCHS = 10
-MIN_BACKBONE_STEPS = 600
+AUTO_STRATEGY = "der"  # what the strategy `auto` means, unless a teacher trains the backbone
 MAX_EPOCHS = 150  # however long the budget: a small pool would only be memorised
-TRUSTED_POOL = 4000
+HEAD_BATCH = 256  # pool samples in a step, unless the setting `batch` says otherwise
+MIN_HEAD_STEPS = 400  # MAX_EPOCHS never cuts a head's training below this
+BACKBONE_BATCH = 64  # pool samples in a step, unless the setting `batch` says otherwise
+BACKBONE_EPOCHS = 10  # of a round that is given neither epochs nor minutes
+MIN_BACKBONE_STEPS = 600  # such a round takes more epochs to reach this
+FULL_UPDATE_POOL = 4000  # after a smaller pool, the backbone keeps only part of its change
+
+# The backbone stops early enough for the stages that follow it.
+RESERVED_PASSES = 4  # over the images, for the head's features
+RESERVED_SECONDS = 12  # for the export and the head's training
+MAX_RESERVED_SHARE = 0.5  # of the time that is left
 
 
+class TrainingSet(NamedTuple):
+    """What a stage trains on."""
+
+    material: Material
+    split: Split
+    positives: Positives
+    teacher_features: Tensor | None
+
+
+class StageResult(NamedTuple):
+    """What a stage gives back. The weights that it trained are in the model."""
+
+    measures: dict[str, float]
+    strategies: dict[str, Strategy]  # by the owner's name among the memories
+
+
+@dataclass(frozen=True)
 class Stages:
-    def __init__(
-        self, model: Model, material: Material, settings: TrainingSettings, budget: Budget, memories: Memories
-    ) -> None:
-        self.model, self.material, self.settings = model, material, settings
-        self.budget, self.memories = budget, memories
-        self.steps: dict[str, float] = {}
-        self._previous = frozen_copy(model) if model.rounds and settings.strategy else None
-        self._strategies: dict[str, Strategy] = {}  # by the owner's name among the memories
+    """Trains one model in place, a stage at a time."""
 
-    def find_positives(self, features: np.ndarray) -> np.ndarray:
-        """Before any stage. Returns the directions that they were found by."""
-        own = self.material
-        space = gate.reference_of(features, None if own.taught is None else own.taught.cpu().numpy())
-        self.positives = find_positives(
-            own.tensor(space), own.samples, torch.cat([own.pool, own.replay]), self.settings
-        )
-        return space
+    model: Model
+    previous: Model | None  # frozen before this round, if an earlier round trained it and a strategy may need it
+    memories: Memories
+    budget: Budget
+    device: torch.device
 
-    def trust_neighbours(self, features: np.ndarray) -> None:
-        """Those of a taught backbone are far more often right, so a head can take more and draw them closer."""
-        wider = {"neighbours": 2 * self.settings.neighbours, "temperature": 1.5 * self.settings.temperature}
-        self.settings = msgspec.structs.replace(self.settings, **wider)
-        self.find_positives(features)
+    def train_head(self, data: TrainingSet, settings: TrainingSettings, views: Tensor) -> StageResult:
+        """Train the head on cached features [views, N, D], as a head round's main stage: with its strategies."""
+        seconds = self.budget.left()
+        learner = self._learner(data, settings, FeatureViews(views), HEAD_BATCH)
+        steps = steps_for(settings.epochs, learner) if settings.epochs else _head_steps(learner, settings.head_steps)
+        strategies = self._start_strategies(learner, settings.strategy)
+        report = functools.partial(self.budget.progress, "training the head")
+        taken = train(learner, list(strategies.values()), steps, seconds, report)
+        return StageResult({"head_steps": taken}, strategies)
 
-    def train_backbone(self, features: Tensor, augment: Augment | None, seconds_a_pass: float) -> None:
-        """It leaves time for the passes over the images that follow."""
-        # A cold head's gradients would scatter the pretrained features.
-        self.train_head(features[None], False, self.budget.left() / 20)
-        material, pretrained = self.material, self.model.settings.weights != "random"
-        lesson = self._lesson(ImageViews(torch.from_numpy(material.images), augment, material.device), BACKBONE_BATCH)
-        # The contrastive loss alone throws away all that 24 bits do not need: with no teacher, it teaches itself.
-        targets = material.tensor(directions((features if material.taught is None else material.taught).cpu().numpy()))
-        names, taught = self.settings.strategy, material.taught is not None
-        helpers = self._start_strategies(lesson, [name for name in names if not (taught and name == "auto")])
-        if taught and "auto" in names and self._previous:
-            helpers.append(RankLikeTeacher(lesson, targets))
-        if taught or pretrained:
-            helpers.append(FollowTeacher(lesson, targets, features))
-        steps = steps_for(self.settings.epochs or MAX_EPOCHS, lesson)
-        if not (self.settings.epochs or self.settings.minutes):
-            steps = min(steps, max(MIN_BACKBONE_STEPS, steps_for(BACKBONE_EPOCHS, lesson)))
-        seconds = self.budget.left() - min(self.budget.left() / 2, 4 * seconds_a_pass + 12)
+    def fit_head(self, data: TrainingSet, settings: TrainingSettings, views: Tensor, seconds: float) -> StageResult:
+        """Fit the head to cached features, before or after the backbone's stage: half the steps, and no strategy."""
+        learner = self._learner(data, settings, FeatureViews(views), HEAD_BATCH)
+        report = functools.partial(self.budget.progress, "training the head")
+        taken = train(learner, [], _head_steps(learner, settings.head_steps // 2), seconds, report)
+        return StageResult({"head_steps": taken}, {})
+
+    def train_backbone(
+        self,
+        data: TrainingSet,
+        settings: TrainingSettings,
+        features: Tensor,
+        augment: Augment | None,
+        pass_seconds: float,
+    ) -> StageResult:
+        """Train the backbone and the head together, on images.
+
+        `features` are the backbone's before training, and `pass_seconds` is how long it took to extract them.
+        """
+        views = ImageViews(torch.from_numpy(data.material.images), augment, self.device)
+        learner = self._learner(data, settings, views, BACKBONE_BATCH)
+        names = list(settings.strategy)
+        if data.teacher_features is not None and "auto" in names:
+            names.remove("auto")  # `TeacherRanking` takes its place
+        strategies = self._start_strategies(learner, names)
+        teacher_losses = self._teacher_losses(learner, features, data.teacher_features)
+
+        left = self.budget.left()
+        reserved = min(MAX_RESERVED_SHARE * left, RESERVED_PASSES * pass_seconds + RESERVED_SECONDS)
         report = functools.partial(self.budget.progress, "training the backbone")
         before = copy.deepcopy(self.model.backbone)
-        self.steps["backbone_steps"] = train(lesson, helpers, steps, seconds, report)
-        if pretrained:
+        steps = _backbone_steps(learner)
+        taken = train(learner, [*strategies.values(), *teacher_losses], steps, left - reserved, report)
+        if self._pretrained():
             # What a small pool teaches is mostly true of that pool alone, so the backbone moves only part of the way.
-            self.model.backbone.move_back(before, 1 - min(1, math.sqrt(len(material.pool) / TRUSTED_POOL)))
+            kept_share = min(1, math.sqrt(len(data.split.pool) / FULL_UPDATE_POOL))
+            self.model.backbone.move_towards(before, 1 - kept_share)
+        return StageResult({"backbone_steps": taken}, strategies)
 
-    def train_head(self, views: Tensor, main: bool, seconds: float) -> None:
-        """Strategies and `epochs` apply to the round's main training, not to the head's fitting around it."""
-        lesson = self._lesson(FeatureViews(views), HEAD_BATCH)
-        steps = min(self.settings.head_steps // (1 if main else 2), max(MIN_HEAD_STEPS, steps_for(MAX_EPOCHS, lesson)))
-        if main and self.settings.epochs:
-            steps = steps_for(self.settings.epochs, lesson)
-        strategies = self._start_strategies(lesson, list(self.settings.strategy)) if main else []
-        report = functools.partial(self.budget.progress, "training the head")
-        self.steps["head_steps"] = train(lesson, strategies, steps, seconds, report)
+    def _pretrained(self) -> bool:
+        return self.model.settings.weights != "random"
 
-    def remember(self, kept: Tensor) -> None:
-        for owner, strategy in self._strategies.items():
-            self.memories.put(owner, strategy.remember(kept))
+    def _learner(self, data: TrainingSet, settings: TrainingSettings, views: Views, default_batch: int) -> Learner:
+        return Learner(
+            model=self.model,
+            views=views,
+            positives=data.positives,
+            keys=data.material.keys,
+            pool=data.split.pool,
+            replay=data.split.replay,
+            batch_size=max(MIN_BATCH, settings.batch or default_batch),
+            settings=settings,
+        )
 
-    def _lesson(self, views: Views, batch: int) -> Lesson:
-        own, batch = self.material, max(MIN_BATCH, self.settings.batch or batch)
-        return Lesson(self.model, views, self.positives, own.keys, own.pool, own.replay, batch, self.settings)
+    def _start_strategies(self, learner: Learner, names: Sequence[str]) -> dict[str, Strategy]:
+        scope = "backbone" if learner.trains_backbone else "head"
+        strategies = {}
+        for chosen in names:
+            name = AUTO_STRATEGY if chosen == "auto" else chosen
+            owner = f"{name}.{scope}"
+            strategies[owner] = methods.load("strategies", name)(learner, self.previous, self.memories.get(owner, {}))
+        return strategies
 
-    def _start_strategies(self, lesson: Lesson, names: list[str]) -> list[Strategy]:
-        for name in ("der" if name == "auto" else name for name in names):
-            owner = f"{name}.{'backbone' if lesson.trains_backbone else 'head'}"
-            self._strategies[owner] = methods.load("strategies", name)(lesson, self._previous, self.memories.get(owner))
-        return list(self._strategies.values())
+    def _teacher_losses(self, learner: Learner, features: Tensor, teacher_features: Tensor | None) -> list[Strategy]:
+        """Return the losses that keep in the features what a short code does not need.
+
+        The contrastive loss alone would throw that away. With no teacher, a pretrained backbone teaches itself.
+        """
+        if teacher_features is None:
+            return [TeacherRegression(learner, _as_targets(features), features)] if self._pretrained() else []
+        targets = _as_targets(teacher_features)
+        losses: list[Strategy] = []
+        if "auto" in learner.settings.strategy and self.previous is not None:
+            losses.append(TeacherRanking(learner, targets))
+        losses.append(TeacherRegression(learner, targets, features))
+        return losses
+
+
+def _as_targets(features: Tensor) -> Tensor:
+    return torch.from_numpy(directions(features.cpu().numpy())).to(features.device)
+
+
+def _head_steps(learner: Learner, most: int) -> int:
+    return min(most, max(MIN_HEAD_STEPS, steps_for(MAX_EPOCHS, learner)))
+
+
+def _backbone_steps(learner: Learner) -> int:
+    if learner.settings.epochs:
+        return steps_for(learner.settings.epochs, learner)
+    most = steps_for(MAX_EPOCHS, learner)
+    if learner.settings.minutes:
+        return most  # the clock usually ends the stage first
+    return min(most, max(MIN_BACKBONE_STEPS, steps_for(BACKBONE_EPOCHS, learner)))

@@ -10,18 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpq_edge import codes, methods
-from hpq_edge.learn.lesson import frozen_copy
 from hpq_edge.learn.loop import train
+from hpq_edge.learn.model import frozen_copy
 from hpq_edge.learn.replay import choose_replay, fair_shares
 from hpq_edge.settings import Settings
-from tests.learn.lessons import CLUSTERS, small_lesson
+from tests.learn.learners import CLUSTERS, small_learner
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 STRATEGIES = [name for name in methods.names("strategies") if name != "none"]
 
 
-def run(lesson, strategies=(), steps=5):
-    return train(lesson, strategies, steps, math.inf, lambda done: None)
+def run(learner, strategies=(), steps=5):
+    return train(learner, strategies, steps, math.inf, lambda done: None)
 
 
 def flat(model):
@@ -32,18 +32,18 @@ def flat(model):
 @pytest.mark.parametrize("quantizer", methods.names("quantizers"))
 @pytest.mark.parametrize("objective", methods.names("objectives"))
 def test_every_pair_learns_codes_that_tell_clusters_apart(objective, quantizer, device):
-    lesson = small_lesson(device, objective=objective, quantizer=quantizer)
-    head, features = lesson.model.head, lesson.views.clean(torch.arange(128, device=device))
+    learner = small_learner(device, objective=objective, quantizer=quantizer)
+    head, features = learner.model.head, learner.views.clean(torch.arange(128, device=device))
 
     def loss():
         torch.manual_seed(1)
-        lesson.set_training_mode()
-        batch = lesson.batch(lesson.pool)
-        return lesson.loss(batch, *lesson.embed_both(lesson.model, batch)).item()
+        learner.set_training_mode()
+        batch = learner.batch(learner.pool)
+        return learner.loss(batch, *learner.embed_both(learner.model, batch)).item()
 
     if (objective, quantizer) != ("none", "none"):
         before = loss()
-        run(lesson, steps=25)
+        run(learner, steps=25)
         assert loss() < before
     with torch.no_grad():
         head.eval().quantizer.settle(head(features).vectors)
@@ -59,15 +59,15 @@ def test_every_pair_learns_codes_that_tell_clusters_apart(objective, quantizer, 
 def test_every_strategy_changes_the_second_round(name, images, device):
     results = []
     for weight in (1, 0):
-        lesson = small_lesson(device, images)
-        first = methods.load("strategies", name)(lesson, None, {})
-        run(lesson, [first], 3)
-        memory = first.remember(lesson.replay)
+        learner = small_learner(device, images)
+        first = methods.load("strategies", name)(learner, None, {})
+        run(learner, [first], 3)
+        memory = first.remember(learner.replay)
         assert all(isinstance(value, torch.Tensor) for value in memory.values())
-        second = methods.load("strategies", name)(lesson, frozen_copy(lesson.model), memory)
+        second = methods.load("strategies", name)(learner, frozen_copy(learner.model), memory)
         torch.manual_seed(1)
-        run(lesson, [second] * weight, 3)
-        results.append(flat(lesson.model))
+        run(learner, [second] * weight, 3)
+        results.append(flat(learner.model))
     assert results[0].isfinite().all()
     assert not torch.equal(*results)
 
@@ -76,18 +76,18 @@ def test_every_strategy_changes_the_second_round(name, images, device):
 @pytest.mark.parametrize("head", ["short", "paper"])
 @pytest.mark.parametrize("objective", methods.names("objectives"))
 def test_all_strategies_combine_with_each_objective(objective, head, device):
-    lesson = small_lesson(device, images=True, objective=objective, head=head)
-    previous, before = frozen_copy(lesson.model), flat(lesson.model.backbone)
-    run(lesson, [methods.load("strategies", name)(lesson, previous, {}) for name in STRATEGIES], 2)
-    assert flat(lesson.model).isfinite().all()
-    assert not torch.equal(flat(lesson.model.backbone), before)
-    assert torch.equal(lesson.model.backbone.network.bn1.weight, previous.backbone.network.bn1.weight)
+    learner = small_learner(device, images=True, objective=objective, head=head)
+    previous, before = frozen_copy(learner.model), flat(learner.model.backbone)
+    run(learner, [methods.load("strategies", name)(learner, previous, {}) for name in STRATEGIES], 2)
+    assert flat(learner.model).isfinite().all()
+    assert not torch.equal(flat(learner.model.backbone), before)
+    assert torch.equal(learner.model.backbone.network.bn1.weight, previous.backbone.network.bn1.weight)
 
 
 def test_codewords_stay_on_their_manifolds_while_curvatures_learn():
-    lesson = small_lesson()
-    quantizer = lesson.model.head.quantizer
-    run(lesson, steps=40)
+    learner = small_learner()
+    quantizer = learner.model.head.quantizer
+    run(learner, steps=40)
     assert isinstance(quantizer.words, geoopt.ManifoldParameter)
     assert (quantizer.curvatures() != 1).all()
     for words, c in zip(quantizer.codewords().detach(), quantizer.curvatures().detach(), strict=True):
@@ -95,15 +95,15 @@ def test_codewords_stay_on_their_manifolds_while_curvatures_learn():
 
 
 def test_running_out_of_memory_shrinks_the_batch():
-    lesson = small_lesson()
+    learner = small_learner()
 
     def refuse_large_batches(module, inputs):
         if len(inputs[0]) > 40:
             raise torch.OutOfMemoryError
 
-    lesson.model.register_forward_pre_hook(refuse_large_batches)
-    assert run(lesson) == 5
-    assert lesson.batch_size == 8
+    learner.model.register_forward_pre_hook(refuse_large_batches)
+    assert run(learner) == 5
+    assert learner.batch_size == 8
 
 
 @pytest.mark.parametrize("name", methods.names("selections"))

@@ -8,9 +8,9 @@ import torch
 
 from hpq_edge import bundle, methods
 from hpq_edge.learn.cuda_graph import WARM_UP_STEPS
-from hpq_edge.learn.lesson import frozen_copy
 from hpq_edge.learn.loop import train
-from tests.learn.lessons import small_lesson
+from hpq_edge.learn.model import frozen_copy
+from tests.learn.learners import small_learner
 from tests.support import run_round, samples
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -25,9 +25,9 @@ def test_auto_scope_trains_the_backbone(small_first, tmp_path):
 @pytest.mark.parametrize("optimizer", ["adamw", "lars"])
 @pytest.mark.parametrize("objective", methods.names("objectives"))
 def test_no_step_waits_for_the_gpu(objective, optimizer, caplog):
-    lesson = small_lesson("cuda", images=True, objective=objective, optimizer=optimizer)
-    previous = frozen_copy(lesson.model)
-    strategies = [methods.load("strategies", name)(lesson, previous, {}) for name in methods.names("strategies")]
+    learner = small_learner("cuda", images=True, objective=objective, optimizer=optimizer)
+    previous = frozen_copy(learner.model)
+    strategies = [methods.load("strategies", name)(learner, previous, {}) for name in methods.names("strategies")]
     taken = []
 
     def watch(done):
@@ -36,20 +36,20 @@ def test_no_step_waits_for_the_gpu(objective, optimizer, caplog):
             torch.cuda.set_sync_debug_mode("error")
 
     try:
-        assert train(lesson, strategies, 15, math.inf, watch) == 15
+        assert train(learner, strategies, 15, math.inf, watch) == 15
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert not caplog.records
 
 
 def test_a_really_full_gpu_shrinks_the_batch():
-    lesson = small_lesson("cuda", images=True, backbone="resnet50", frozen_stages=0)
-    lesson.views.images = lesson.views.images.repeat(1, 8, 8, 1)
+    learner = small_learner("cuda", images=True, backbone="resnet50", frozen_stages=0)
+    learner.views.images = learner.views.images.repeat(1, 8, 8, 1)
     gc.collect()
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2.5e9) / torch.cuda.mem_get_info()[1])
     try:
-        assert train(lesson, [], 6, math.inf, lambda done: None) == 6
+        assert train(learner, [], 6, math.inf, lambda done: None) == 6
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert lesson.batch_size < 32
+    assert learner.batch_size < 32

@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 
 from hpq_edge import methods
-from hpq_edge.learn.lesson import frozen_copy
+from hpq_edge.learn.model import frozen_copy
 from hpq_edge.learn.objectives import barlow
 from hpq_edge.learn.objectives.base import PROJECTION
 from hpq_edge.learn.optimizers import LARS
-from tests.learn.lessons import small_lesson
+from tests.learn.learners import small_learner
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing it calls home
 oracle = pytest.importorskip("lightly.loss")
@@ -80,14 +80,14 @@ def test_lars():
 
 def moved(name, memory=None, **chosen):
     """A strategy whose model has drifted from the previous one, with a batch and its embeddings."""
-    lesson = small_lesson(**chosen)
-    lesson.mixed_precision = False
-    previous = frozen_copy(lesson.model)
-    strategy = methods.load("strategies", name)(lesson, previous, memory or {})
+    learner = small_learner(**chosen)
+    learner.mixed_precision = False
+    previous = frozen_copy(learner.model)
+    strategy = methods.load("strategies", name)(learner, previous, memory or {})
     with torch.no_grad():
-        lesson.model.head.code_layer.weight.add_(0.02 * torch.randn_like(lesson.model.head.code_layer.weight))
-    batch = lesson.batch(lesson.pool[:16])
-    return strategy, batch, *lesson.embed_both(lesson.model, batch)
+        learner.model.head.code_layer.weight.add_(0.02 * torch.randn_like(learner.model.head.code_layer.weight))
+    batch = learner.batch(learner.pool[:16])
+    return strategy, batch, *learner.embed_both(learner.model, batch)
 
 
 def test_distill():
@@ -109,9 +109,9 @@ def test_cassle_uses_the_objectives_own_loss(name, loss):
 
 def test_topology_measures_the_change_of_edge_lengths():
     strategy, batch, a, b = moved("topology")
-    lesson = strategy.lesson
+    learner = strategy.learner
     old, new = (
-        F.normalize(model(lesson.views.clean(lesson.replay)).learned) for model in (strategy.previous, lesson.model)
+        F.normalize(model(learner.views.clean(learner.replay)).learned) for model in (strategy.previous, learner.model)
     )
     lengths, ends = torch.cdist(old, old).fill_diagonal_(9).topk(7, largest=False)
     expected = F.huber_loss(torch.cdist(new, new).gather(1, ends) / lengths.std(), lengths / lengths.std())
@@ -121,18 +121,18 @@ def test_topology_measures_the_change_of_edge_lengths():
 
 def test_der_keeps_the_first_outputs():
     first, *_ = moved("der")
-    memory = first.remember(first.lesson.replay)
+    memory = first.remember(first.learner.replay)
     memory["outputs"] = memory["outputs"] * 2
     second, batch, a, b = moved("der", memory)
-    second.lesson.views.random = second.lesson.views.clean
-    second.lesson.batch_size = 1000
+    second.learner.views.random = second.learner.views.clean
+    second.learner.batch_size = 1000
     assert second.penalty(batch, a, b).item() == pytest.approx(second.weight / 4, rel=1e-3)
-    torch.testing.assert_close(second.remember(second.lesson.replay)["outputs"], memory["outputs"])
+    torch.testing.assert_close(second.remember(second.learner.replay)["outputs"], memory["outputs"])
 
 
 def test_lump_blends_with_replay():
     strategy, batch, *_ = moved("lump")
-    strategy.lesson.views.features.zero_()
+    strategy.learner.views.features.zero_()
     mixed = strategy.mix(batch)
     share = (mixed.a.sum() / batch.a.sum()).item()
     assert 0 <= share < 1
@@ -142,9 +142,9 @@ def test_lump_blends_with_replay():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_agem_projects_only_a_conflict(sign):
     strategy, *_ = moved("agem")
-    parameters = strategy.lesson.parameters()
+    parameters = strategy.learner.parameters()
     reference = {name: torch.randn_like(p) for name, p in parameters.items()}
-    strategy.lesson.gradients = lambda samples: reference
+    strategy.learner.gradients = lambda samples: reference
     for name, parameter in parameters.items():
         parameter.grad = sign * reference[name] + torch.randn_like(parameter)
     g, r = (torch.cat([t.flatten() for t in ts]) for ts in ([p.grad for p in parameters.values()], reference.values()))
@@ -157,7 +157,7 @@ def test_agem_projects_only_a_conflict(sign):
 def test_anchored_strategies_add_the_quadratic_penalty(name):
     key, importance = "head.code_layer.weight", torch.rand(128, 512)
     strategy, *_ = moved(name, {key: importance})
-    weight = strategy.held[key]
+    weight = strategy.anchored[key]
     weight.grad = torch.zeros_like(weight)
     strategy.adjust_gradients()
     penalty = strategy.weight * (importance * (weight - strategy.previous.head.code_layer.weight).square()).sum()
@@ -167,7 +167,7 @@ def test_anchored_strategies_add_the_quadratic_penalty(name):
 def test_si_credits_the_path():
     strategy, *_ = moved("si")
     key = "head.code_layer.bias"
-    bias = strategy.held[key]
+    bias = strategy.anchored[key]
     bias.grad = torch.full_like(bias, 2.0)
     strategy.adjust_gradients()
     bias.data -= 0.1
@@ -178,7 +178,9 @@ def test_si_credits_the_path():
 def test_ewc_accumulates_squared_gradients():
     key = "head.code_layer.bias"
     strategy, *_ = moved("ewc", {key: torch.ones(128)})
-    strategy.lesson.gradients = lambda samples: {name: torch.full_like(p, 0.5) for name, p in strategy.held.items()}
+    strategy.learner.gradients = lambda samples: {
+        name: torch.full_like(p, 0.5) for name, p in strategy.anchored.items()
+    }
     torch.testing.assert_close(
-        strategy.remember(None)[key], torch.full((128,), 0.9 + 0.25 * strategy.lesson.batch_size)
+        strategy.remember(None)[key], torch.full((128,), 0.9 + 0.25 * strategy.learner.batch_size)
     )

@@ -90,7 +90,7 @@ def test_a_round_on_dark_noise_is_refused(small_first, tmp_path):
 def test_the_gate_refuses_each_kind_of_bad_candidate():
     rng = np.random.default_rng(0)
     features = np.repeat(rng.normal(size=(20, 32)), 10, 0) + 0.3 * rng.normal(size=(200, 32))
-    good = gate.Seen(features, (features @ rng.normal(size=(32, 64))).reshape(200, 8, 8))
+    good = gate.Outputs(features, (features @ rng.normal(size=(32, 64))).reshape(200, 8, 8))
 
     def verdict(**changes):
         return gate.judge(good._replace(**changes), good, directions(features), np.arange(0, 200, 5))

@@ -7,6 +7,8 @@ from hpq_edge.learn.objectives.base import Objective
 
 
 class BYOL(Objective):
+    """The squared distance between the unit prediction and the moving average's unit projection."""
+
     symmetric = False
     momentum = 0.99
 

@@ -6,7 +6,7 @@ from hpq_edge.learn.objectives.simclr import SimCLR
 
 
 class NoObjective(SimCLR):
-    """Keeps SimCLR's loss only for CaSSLe, as the nearest thing to the quantizer's own."""
+    """Adds no layers and no loss. It keeps SimCLR's only for CaSSLe, as the nearest thing to the quantizer's."""
 
     has_loss = False
 

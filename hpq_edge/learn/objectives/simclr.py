@@ -6,10 +6,12 @@ from torch import Tensor
 
 from hpq_edge.learn.objectives.base import Objective
 
-TEMPERATURE = 0.2
+TEMPERATURE = 0.2  # lower weighs the hardest negatives more
 
 
 class SimCLR(Objective):
+    """The NT-Xent loss: a cross-entropy over the cosines between all views of the batch."""
+
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
         views = F.normalize(torch.cat([prediction, target]), dim=1)
         rows = torch.arange(len(views), device=views.device)

@@ -7,6 +7,8 @@ from hpq_edge.learn.objectives.base import PROJECTION, Objective
 
 
 class SimSiam(Objective):
+    """The negative cosine between a prediction and the other view's batch-normalised projection."""
+
     symmetric = False
 
     def __init__(self, inputs: int, hidden: int) -> None:

@@ -6,15 +6,15 @@ from torch import Tensor, nn
 
 from hpq_edge.learn.objectives.base import PROJECTION, Objective
 
-PROTOTYPES = 200
-TEMPERATURE = 0.1
-SINKHORN_EPSILON = 0.05
-SINKHORN_ITERATIONS = 3
+PROTOTYPES = 200  # the clusters that a batch is assigned to
+TEMPERATURE = 0.1  # lower sharpens the predicted assignments
+SINKHORN_EPSILON = 0.05  # lower sharpens the target assignments
+SINKHORN_ITERATIONS = 3  # more balance the prototypes more exactly
 
 
 @torch.no_grad()
 def sinkhorn(scores: Tensor) -> Tensor:
-    """Assignments [N, P] whose rows sum to one and which use the prototypes about equally."""
+    """Return assignments [N, P] whose rows sum to one and which use the prototypes about equally."""
     shares = torch.exp(scores / SINKHORN_EPSILON)
     for _ in range(SINKHORN_ITERATIONS):
         shares = shares / shares.sum(0, keepdim=True)
@@ -23,6 +23,8 @@ def sinkhorn(scores: Tensor) -> Tensor:
 
 
 class SwAV(Objective):
+    """The cross-entropy between one view's scores for the prototypes and the other's assignment to them."""
+
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__(inputs, hidden)
         self.prototypes = nn.Parameter(torch.randn(PROTOTYPES, PROJECTION) / PROJECTION**0.5)

@@ -8,6 +8,8 @@ from hpq_edge.learn.quantizers.base import Quantizer
 
 
 class EuclideanQuantizer(Quantizer):
+    """Assigns by Euclidean distance, and compares whole points by their cosine."""
+
     def curvatures(self) -> Tensor:
         return torch.zeros(self.codebooks)
 

@@ -9,12 +9,14 @@ from torch import Tensor, nn
 from hpq_edge.learn import lorentz
 from hpq_edge.learn.quantizers.base import Quantizer
 
-CLIP = 1.5  # the exponential map has no cap of its own
-CURVATURE_BOUNDS = (0.01, 10.0)
-INITIAL_RADIUS = 0.5
+CLIP = 1.5  # the furthest that a point lies from the origin; the exponential map has no cap of its own
+CURVATURE_BOUNDS = (0.01, 10.0)  # within which the learned c is kept
+INITIAL_RADIUS = 0.5  # how far from the origin the codewords start
 
 
 class LorentzQuantizer(Quantizer):
+    """Maps each vector onto its codebook's hyperboloid, and assigns by the squared Lorentz distance."""
+
     def __init__(self, codebooks: int = 8, codewords: int = 8, dimensions: int = 16) -> None:
         super().__init__(codebooks, codewords, dimensions)
         self.log_curvatures = nn.Parameter(torch.zeros(codebooks))
@@ -47,7 +49,7 @@ class LorentzQuantizer(Quantizer):
         return lorentz.centroid(weighted_sum, self.curvatures())
 
     def measures(self, vectors: Tensor) -> dict[str, float]:
-        """With every vector at the clip radius, this is only a cosine quantizer."""
+        """Return the mean curvature and the share of clipped vectors. With all clipped, only their cosines count."""
         clipped = (vectors.norm(dim=-1) >= CLIP).float().mean()
         return {"clipped_share": clipped.item(), "mean_curvature": self.curvatures().mean().item()}
 

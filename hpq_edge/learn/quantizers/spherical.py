@@ -8,6 +8,8 @@ from hpq_edge.learn.quantizers.base import Quantizer
 
 
 class SphericalQuantizer(Quantizer):
+    """Scales each vector and codeword to unit length, and measures the squared chord between them."""
+
     def curvatures(self) -> Tensor:
         return -torch.ones(self.codebooks)
 

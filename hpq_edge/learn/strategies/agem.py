@@ -7,16 +7,19 @@ from hpq_edge.learn.views import draw
 
 
 class AveragedGem(Strategy):
+    """Projects a gradient that opposes a replay batch's gradient until the two are at right angles."""
+
     def adjust_gradients(self) -> None:
-        if len(self.lesson.replay) < 2:
+        if len(self.learner.replay) < 2:
             return
-        reference = self.lesson.gradients(draw(self.lesson.replay, self.lesson.batch_size))
-        pairs = [(p.grad, reference[name]) for name, p in self.lesson.parameters().items() if p.grad is not None]
-        agreement = torch.stack([(own * other).sum() for own, other in pairs]).sum()
-        length = torch.stack([other.square().sum() for _, other in pairs]).sum()
-        conflict = agreement.clamp_max(0) / length.clamp_min(1e-20)
-        for own, other in pairs:
-            own.sub_(conflict * other)
+        reference = self.learner.gradients(draw(self.learner.replay, self.learner.batch_size))
+        trained = self.learner.parameters()
+        gradients = {name: parameter.grad for name, parameter in trained.items() if parameter.grad is not None}
+        agreement = torch.stack([(gradient * reference[name]).sum() for name, gradient in gradients.items()]).sum()
+        squared_length = torch.stack([reference[name].square().sum() for name in gradients]).sum()
+        conflict = agreement.clamp_max(0) / squared_length.clamp_min(1e-20)  # zero where they agree
+        for name, gradient in gradients.items():
+            gradient.sub_(conflict * reference[name])
 
 
 METHOD = AveragedGem

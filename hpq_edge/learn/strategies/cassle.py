@@ -7,13 +7,15 @@ from hpq_edge.learn.objectives.base import mlp
 from hpq_edge.learn.strategies.base import Strategy
 from hpq_edge.learn.views import Batch
 
-PREDICTOR_HIDDEN = 2048
+PREDICTOR_HIDDEN = 2048  # the width of the predictor's hidden layer
 
 
 class CaSSLe(Strategy):
+    """Trains a predictor from the new projections to the previous model's, and adds its loss."""
+
     def prepare(self) -> None:
-        probe = self.lesson.views.clean(self.lesson.pool[:2])
-        width = self.lesson.embed(self.lesson.model, probe).projection.shape[1]
+        probe = self.learner.views.clean(self.learner.pool[:2])
+        width = self.learner.embed(self.learner.model, probe).projection.shape[1]
         self.predictor = mlp(width, PREDICTOR_HIDDEN, width).to(probe.device)
 
     def parameters(self) -> list[nn.Parameter]:
@@ -23,9 +25,10 @@ class CaSSLe(Strategy):
         if self.previous is None:
             return None
         loss = self.previous.head.objective.loss  # the frozen one, for SwAV's prototypes
-        old_a, old_b = self.lesson.embed_both(self.previous, batch)
+        old_a, old_b = self.learner.embed_both(self.previous, batch)
         from_a = loss(self.predictor(a.projection), old_a.projection)
-        return self.strength * (from_a + loss(self.predictor(b.projection), old_b.projection)) / 2
+        from_b = loss(self.predictor(b.projection), old_b.projection)
+        return self.strength * (from_a + from_b) / 2
 
 
 METHOD = CaSSLe

@@ -14,6 +14,7 @@ from hpq_edge.errors import UserError
 from hpq_edge.job import Job, RoundFolder
 from hpq_edge.settings import Settings
 from hpq_export import cluster
+from hpq_export.remote import RemoteRound
 from tests.support import (
     cli,
     free_port,
@@ -47,8 +48,8 @@ def test_two_daemons_wait_for_a_cluster_and_then_share_it(state, tmp_path, monke
     assert "cannot be reached" in refusal("train", folders[0], "--state", state, *options)
     with contextlib.ExitStack() as stack:
         servers = [
-            stack.enter_context(running_daemon(own, "--stream", folder, *options))
-            for own, folder in zip(states, folders, strict=True)
+            stack.enter_context(running_daemon(state_folder, "--stream", folder, *options))
+            for state_folder, folder in zip(states, folders, strict=True)
         ]
         for server in servers:
             wait_for(lambda server=server: "round_delayed" in server.get("/v1/events").text)
@@ -63,19 +64,17 @@ def test_two_daemons_wait_for_a_cluster_and_then_share_it(state, tmp_path, monke
             return all("round_accepted" in server.get("/v1/events").text for server in servers)
 
         wait_for(trained, 240)
-    for own in states:
-        kinds = [event["type"] for event in cli("events", "--state", own) if event["type"] != "novel"]
+    for state_folder in states:
+        kinds = [event["type"] for event in cli("events", "--state", state_folder) if event["type"] != "novel"]
         assert kinds[:3] == ["round_delayed", "round_accepted", "generation_live"]
-        assert min(cli("status", "--state", own)[0]["replay"].values()) > 0
+        assert min(cli("status", "--state", state_folder)[0]["replay"].values()) > 0
 
 
 def test_the_device_refuses_what_a_cluster_wrongly_accepts(small_first, tmp_path, monkeypatch):
     def careless(address, inputs, progress):
         job = msgspec.json.decode(inputs[0], type=Job)
         wrecking = msgspec.structs.replace(job.training, gate=False, scope="backbone", backbone_rate=0.3, epochs=4)
-        return cluster.RemoteRound().run(
-            msgspec.json.encode(msgspec.structs.replace(job, training=wrecking)), *inputs[1:]
-        )
+        return RemoteRound().run(msgspec.json.encode(msgspec.structs.replace(job, training=wrecking)), *inputs[1:])
 
     monkeypatch.setattr(cluster, "_call", careless)
     folder, settings = RoundFolder(tmp_path), Settings(size=64, head_steps=4, teacher="none", precision="fp32")
@@ -88,6 +87,7 @@ def test_the_device_refuses_what_a_cluster_wrongly_accepts(small_first, tmp_path
 
 
 def test_a_version_mismatch_names_both_sides(monkeypatch):
+    pytest.importorskip("ray")
     from ray._private.utils import check_version_info
 
     def connect(*_, **__):

@@ -1,7 +1,7 @@
 import torch
 
 from hpq_edge.learn.augment import Augment
-from hpq_edge.learn.lesson import Lesson
+from hpq_edge.learn.learner import Learner
 from hpq_edge.learn.model import Model
 from hpq_edge.learn.positives import Positives
 from hpq_edge.learn.views import FeatureViews, ImageViews
@@ -10,7 +10,7 @@ from hpq_edge.settings import Settings
 CLUSTERS = 8
 
 
-def small_lesson(device="cpu", images=False, **chosen):
+def small_learner(device="cpu", images=False, **chosen):
     """96 pool and 32 replay samples in eight clusters, on a tiny backbone."""
     torch.manual_seed(0)
     settings = Settings({"backbone": "test_resnet", "weights": "random", "size": 32, "frozen_stages": 1}, **chosen)
@@ -25,4 +25,4 @@ def small_lesson(device="cpu", images=False, **chosen):
     positives = Positives(
         torch.stack([samples, (samples + CLUSTERS) % 128], 1), torch.eye(CLUSTERS, device=device).repeat(16, 1)
     )
-    return Lesson(model, views, positives, samples, samples[:96], samples[96:], 32, settings.training)
+    return Learner(model, views, positives, samples, samples[:96], samples[96:], 32, settings.training)
