@@ -1,3 +1,5 @@
+"""Splitting a labelled folder into tasks, and whole evaluations on it."""
+
 import json
 
 import numpy as np

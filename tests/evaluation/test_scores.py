@@ -1,3 +1,5 @@
+"""The measures, on cases that can be worked out by hand."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""Exported bundles: their precisions, their parity with torch, and where they run."""
+
 import json
 import platform
 import shutil
@@ -84,7 +86,9 @@ def test_an_int8_stem_of_any_shape_gives_the_float_ones_features(taps, stride, s
 @pytest.mark.skipif(not shutil.which("valgrind") or platform.machine() != "x86_64", reason="needs valgrind on x86-64")
 def test_int8_gives_the_same_features_on_a_cpu_without_vnni(model, tmp_path):
     """Valgrind's own CPU ends at AVX2."""
-    shipped, images = ship(model, IMAGES, "int8", None), np.concatenate([IMAGES[::16], IMAGES[:1] | 0xF0])
+    shipped = ship(model, IMAGES, "int8", None)
+    nearly_white = IMAGES[:1] | 0xF0
+    images = np.concatenate([IMAGES[::16], nearly_white])
     onnx.save(shipped.graph, tmp_path / "int8.onnx")
     np.save(tmp_path / "images.npy", images)
     script = (
@@ -98,9 +102,12 @@ def test_int8_gives_the_same_features_on_a_cpu_without_vnni(model, tmp_path):
 def test_an_int8_graph_is_kept_for_the_next_round_unless_it_can_overflow(model, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(int8, "_largest_pairs", lambda weight: 0)
-        (risky := ship(model, IMAGES, "int8", None)).write_generation(model, IMAGES[:4], tmp_path / "risky")
-    (safe := ship(model, IMAGES, "int8", tmp_path / "risky")).write_generation(model, IMAGES[:4], tmp_path / "safe")
-    assert risky.sha256 != safe.sha256 == ship(model, IMAGES, "int8", tmp_path / "safe").sha256
+        risky = ship(model, IMAGES, "int8", None)
+        risky.write_generation(model, IMAGES[:4], tmp_path / "risky")
+    safe = ship(model, IMAGES, "int8", tmp_path / "risky")
+    safe.write_generation(model, IMAGES[:4], tmp_path / "safe")
+    assert safe.sha256 != risky.sha256
+    assert ship(model, IMAGES, "int8", tmp_path / "safe").sha256 == safe.sha256
 
 
 def test_a_damaged_file_is_named(small_first, tmp_path):

@@ -1,7 +1,5 @@
 """What every method must do. A new file in a method folder is picked up here by itself."""
 
-import math
-
 import geoopt
 import numpy as np
 import pytest
@@ -10,22 +8,72 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpq_edge import codes, methods
-from hpq_edge.learn.loop import train
 from hpq_edge.learn.model import frozen_copy
+from hpq_edge.learn.positives import Positives
 from hpq_edge.learn.replay import choose_replay, fair_shares
+from hpq_edge.learn.strategies.base import Strategy
 from hpq_edge.settings import Settings
-from tests.learn.learners import CLUSTERS, small_learner
+from tests.learn.learners import CLUSTERS, SAMPLES, flat_weights, small_learner, take_steps
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 STRATEGIES = [name for name in methods.names("strategies") if name != "none"]
 
 
-def run(learner, strategies=(), steps=5):
-    return train(learner, strategies, steps, math.inf, lambda done: None)
+class Probe(Strategy):
+    """Runs a strategy, and notes in `acted` whether it changed a batch, the loss or a gradient.
+
+    If `muted`, its changes are thrown away. It still draws the same random numbers, so training differs from the
+    unmuted run only by what the strategy does.
+    """
+
+    def __init__(self, strategy, muted=False):
+        self.strategy = strategy
+        self.muted = muted
+        self.acted = False  # becomes a tensor, as nothing in a step may wait for the GPU
+
+    def parameters(self):
+        return self.strategy.parameters()
+
+    def mix(self, batch):
+        mixed = self.strategy.mix(batch)
+        self.acted |= (mixed.a != batch.a).any()
+        return batch if self.muted else mixed
+
+    def penalty(self, batch, a, b):
+        penalty = self.strategy.penalty(batch, a, b)
+        if penalty is not None and penalty.requires_grad:
+            self.acted |= penalty != 0
+        return None if self.muted else penalty
+
+    def adjust_gradients(self):
+        parameters = self.strategy.learner.parameters().values()
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        originals = [gradient.clone() for gradient in gradients]
+        self.strategy.adjust_gradients()
+        for gradient, original in zip(gradients, originals, strict=True):
+            self.acted |= (gradient != original).any()
+            if self.muted:
+                gradient.copy_(original)
+
+    def after_step(self):
+        self.strategy.after_step()
 
 
-def flat(model):
-    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+def second_round_strategies(learner, names):
+    """Train a first round with these strategies, and return them by name as the second round starts them."""
+    first = {name: methods.load("strategies", name)(learner, None, {}) for name in names}
+    take_steps(learner, list(first.values()), 3)
+    memories = {name: strategy.remember(learner.replay) for name, strategy in first.items()}
+    assert all(isinstance(value, torch.Tensor) for memory in memories.values() for value in memory.values())
+    previous = frozen_copy(learner.model)
+    return {name: methods.load("strategies", name)(learner, previous, memories[name]) for name in names}
+
+
+def set_pool_against_replay(learner):
+    """Pair each pool sample with one of another cluster, so that learning the pool harms the replay samples."""
+    candidates = learner.positives.candidates.clone()
+    candidates[learner.pool] = learner.pool.roll(1)[:, None]
+    learner.positives = Positives(candidates)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -33,7 +81,8 @@ def flat(model):
 @pytest.mark.parametrize("objective", methods.names("objectives"))
 def test_every_pair_learns_codes_that_tell_clusters_apart(objective, quantizer, device):
     learner = small_learner(device, objective=objective, quantizer=quantizer)
-    head, features = learner.model.head, learner.views.clean(torch.arange(128, device=device))
+    head = learner.model.head
+    features = learner.views.clean(torch.arange(SAMPLES, device=device))
 
     def loss():
         torch.manual_seed(1)
@@ -43,33 +92,32 @@ def test_every_pair_learns_codes_that_tell_clusters_apart(objective, quantizer, 
 
     if (objective, quantizer) != ("none", "none"):
         before = loss()
-        run(learner, steps=25)
+        take_steps(learner, [], 25)
         assert loss() < before
     with torch.no_grad():
         head.eval().quantizer.settle(head(features).vectors)
         tables = head.table(features).cpu().numpy()
-    nearest = (codes.distances(tables, tables.argmin(2)) + 1e9 * np.eye(128)).argmin(1)
+    nearest = (codes.distances(tables, tables.argmin(2)) + 1e9 * np.eye(SAMPLES)).argmin(1)
     assert tables.min() > -1e-3
-    assert (nearest % CLUSTERS == np.arange(128) % CLUSTERS).mean() > 0.9
+    assert (nearest % CLUSTERS == np.arange(SAMPLES) % CLUSTERS).mean() > 0.9
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("images", [False, True], ids=["head", "backbone"])
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_every_strategy_changes_the_second_round(name, images, device):
-    results = []
-    for weight in (1, 0):
-        learner = small_learner(device, images)
-        first = methods.load("strategies", name)(learner, None, {})
-        run(learner, [first], 3)
-        memory = first.remember(learner.replay)
-        assert all(isinstance(value, torch.Tensor) for value in memory.values())
-        second = methods.load("strategies", name)(learner, frozen_copy(learner.model), memory)
-        torch.manual_seed(1)
-        run(learner, [second] * weight, 3)
-        results.append(flat(learner.model))
-    assert results[0].isfinite().all()
-    assert not torch.equal(*results)
+    def weights_after_second_round(muted):
+        learner = small_learner(device, images, replay_ratio=0)
+        strategy = second_round_strategies(learner, [name])[name]
+        set_pool_against_replay(learner)
+        take_steps(learner, [Probe(strategy, muted)], 6)
+        return flat_weights(learner.model)
+
+    muted = weights_after_second_round(muted=True)
+    noise = (weights_after_second_round(muted=True) - muted).norm()  # zero on a CPU
+    effect = (weights_after_second_round(muted=False) - muted).norm()
+    assert effect.isfinite()
+    assert effect > noise
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -77,17 +125,22 @@ def test_every_strategy_changes_the_second_round(name, images, device):
 @pytest.mark.parametrize("objective", methods.names("objectives"))
 def test_all_strategies_combine_with_each_objective(objective, head, device):
     learner = small_learner(device, images=True, objective=objective, head=head)
-    previous, before = frozen_copy(learner.model), flat(learner.model.backbone)
-    run(learner, [methods.load("strategies", name)(learner, previous, {}) for name in STRATEGIES], 2)
-    assert flat(learner.model).isfinite().all()
-    assert not torch.equal(flat(learner.model.backbone), before)
-    assert torch.equal(learner.model.backbone.network.bn1.weight, previous.backbone.network.bn1.weight)
+    probes = {name: Probe(strategy) for name, strategy in second_round_strategies(learner, STRATEGIES).items()}
+    before = frozen_copy(learner.model).backbone
+    take_steps(learner, list(probes.values()), 2)
+
+    idle = {name for name, probe in probes.items() if not probe.acted}
+    assert idle <= {"agem"}  # which acts only on a step that conflicts with the replay buffer
+    assert flat_weights(learner.model).isfinite().all()
+    backbone = learner.model.backbone
+    assert not torch.equal(flat_weights(backbone), flat_weights(before))
+    assert torch.equal(backbone.network.bn1.weight, before.network.bn1.weight), "the first stage is frozen"
 
 
 def test_codewords_stay_on_their_manifolds_while_curvatures_learn():
     learner = small_learner()
     quantizer = learner.model.head.quantizer
-    run(learner, steps=40)
+    take_steps(learner, [], 40)
     assert isinstance(quantizer.words, geoopt.ManifoldParameter)
     assert (quantizer.curvatures() != 1).all()
     for words, c in zip(quantizer.codewords().detach(), quantizer.curvatures().detach(), strict=True):
@@ -102,18 +155,19 @@ def test_running_out_of_memory_shrinks_the_batch():
             raise torch.OutOfMemoryError
 
     learner.model.register_forward_pre_hook(refuse_large_batches)
-    assert run(learner) == 5
+    assert take_steps(learner, [], 5) == 5
     assert learner.batch_size == 8
 
 
 @pytest.mark.parametrize("name", methods.names("selections"))
 @given(sizes=st.lists(st.integers(1, 60), min_size=1, max_size=6), budget=st.integers(3, 150))
 def test_every_selection_keeps_distinct_samples_within_the_budget(name, sizes, budget):
-    rng, scenes = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
-    kept = choose_replay(
-        rng.random(len(scenes)), scenes, scenes >= 0, Settings(replay=name, replay_size=budget).training, rng
-    )
-    assert len({sample.index for sample in kept}) == len(kept) == (0 if name == "none" else min(budget, sum(sizes)))
+    rng = np.random.default_rng(0)
+    scenes = np.repeat(np.arange(len(sizes)), sizes)
+    settings = Settings(replay=name, replay_size=budget).training
+    kept = choose_replay(rng.random(len(scenes)), scenes, np.ones(len(scenes), bool), settings, rng)
+    assert len({sample.index for sample in kept}) == len(kept)
+    assert len(kept) == (0 if name == "none" else min(budget, sum(sizes)))
 
 
 @pytest.mark.parametrize(("name", "strata"), [("mixed", [4, 4, 4]), ("easy", [12, 0, 0]), ("hard", [0, 0, 12])])

@@ -10,7 +10,7 @@ from hpq_edge import bundle, methods
 from hpq_edge.learn.cuda_graph import WARM_UP_STEPS
 from hpq_edge.learn.loop import train
 from hpq_edge.learn.model import frozen_copy
-from tests.learn.learners import small_learner
+from tests.learn.learners import small_learner, take_steps
 from tests.support import run_round, samples
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -49,7 +49,7 @@ def test_a_really_full_gpu_shrinks_the_batch():
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2.5e9) / torch.cuda.mem_get_info()[1])
     try:
-        assert train(learner, [], 6, math.inf, lambda done: None) == 6
+        assert take_steps(learner, [], 6) == 6
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert learner.batch_size < 32

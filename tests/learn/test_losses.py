@@ -50,7 +50,8 @@ def test_swav(views):
 @pytest.mark.parametrize("name", ["euclidean", "spherical"])
 def test_flat_quantizers(name):
     torch.manual_seed(0)
-    quantizer, (a, b) = methods.load("quantizers", name)(8, 5, 4), torch.randn(2, 6, 8, 4)
+    quantizer = methods.load("quantizers", name)(8, 5, 4)
+    a, b = torch.randn(2, 6, 8, 4)
     place = (lambda x: F.normalize(x, dim=-1)) if name == "spherical" else (lambda x: x)
 
     def one_way(first, second):
@@ -147,7 +148,8 @@ def test_agem_projects_only_a_conflict(sign):
     strategy.learner.gradients = lambda samples: reference
     for name, parameter in parameters.items():
         parameter.grad = sign * reference[name] + torch.randn_like(parameter)
-    g, r = (torch.cat([t.flatten() for t in ts]) for ts in ([p.grad for p in parameters.values()], reference.values()))
+    g = torch.cat([parameter.grad.flatten() for parameter in parameters.values()])
+    r = torch.cat([gradient.flatten() for gradient in reference.values()])
     strategy.adjust_gradients()
     expected = g if sign > 0 else g - (g @ r) / (r @ r) * r
     torch.testing.assert_close(torch.cat([p.grad.flatten() for p in parameters.values()]), expected, atol=1e-3, rtol=0)
@@ -155,7 +157,8 @@ def test_agem_projects_only_a_conflict(sign):
 
 @pytest.mark.parametrize("name", ["si", "ewc"])
 def test_anchored_strategies_add_the_quadratic_penalty(name):
-    key, importance = "head.code_layer.weight", torch.rand(128, 512)
+    key = "head.code_layer.weight"
+    importance = torch.rand(128, 512)
     strategy, *_ = moved(name, {key: importance})
     weight = strategy.anchored[key]
     weight.grad = torch.zeros_like(weight)

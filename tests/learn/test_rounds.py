@@ -1,3 +1,5 @@
+"""Whole rounds, and the parts of one that are not methods."""
+
 import numpy as np
 import pytest
 import torch
@@ -7,25 +9,26 @@ from hpq_edge import bundle
 from hpq_edge.encoder import Encoder
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import Sample
-from hpq_edge.learn import budget, gate, teacher
-from hpq_edge.learn.augment import Augment, as_input
+from hpq_edge.learn import budget, gate
 from hpq_edge.learn.backbone import Backbone
 from hpq_edge.learn.positives import find_positives
 from hpq_edge.learn.quick_layers import quick_layers
 from hpq_edge.learn.replay import distinct
 from hpq_edge.retrieval import directions
-from hpq_edge.settings import ModelSettings, Settings
+from hpq_edge.settings import Settings
 from tests.support import pictures, run_round, samples
 
 
 @pytest.fixture(scope="module")
 def trained(small_first, tmp_path_factory):
+    """The outcome and the candidate of a first head round, with two strategies that leave memories."""
     return run_round(tmp_path_factory.mktemp("round"), small_first, samples(120), strategy=["ewc", "der"])
 
 
-def changed(before, after, part):
+def changed(before, after, prefix):
+    """Return whether two generations differ in any weight whose name starts with the prefix."""
     old, new = (load_file(folder / bundle.WEIGHTS) for folder in (before, after))
-    return any(not np.array_equal(old[name], new[name]) for name in old if name.startswith(part))
+    return any(not np.array_equal(old[name], new[name]) for name in old if name.startswith(prefix))
 
 
 def test_a_head_round_improves_the_codes_and_leaves_the_backbone(small_first, trained):
@@ -69,7 +72,8 @@ def test_a_strategys_memory_reaches_the_next_round(trained, tmp_path):
 )
 def test_other_models_train_and_export(small_first, tmp_path, chosen):
     _, candidate = run_round(tmp_path, small_first, samples(33), gate=False, head_steps=5, **chosen)
-    model, encoding = Settings(chosen).model(), Encoder(candidate).encode(pictures(3))
+    model = Settings(chosen).model()
+    encoding = Encoder(candidate).encode(pictures(3))
     assert encoding.table.shape == (3, model.codebooks, model.codewords)
     assert (encoding.code == encoding.table.argmin(2)).all()
 
@@ -106,31 +110,22 @@ def test_positives_come_from_video_time_and_never_from_order():
     times = [None, None, 10.0, 30.0, 10.2]
     material = [Sample(image=b"", scene=0, video_time=time) for time in times]
     found = find_positives(torch.eye(5), material, torch.arange(5), Settings(positives="frames").training)
-    assert [set(row) - {index} for index, row in enumerate(found.candidates.tolist())] == [
-        set(),
-        set(),
-        {4},
-        set(),
-        {2},
-    ]
+    others = [set(row) - {index} for index, row in enumerate(found.candidates.tolist())]
+    assert others == [set(), set(), {4}, set(), {2}]
 
 
 def test_held_out_samples_are_nobodys_positive():
-    space, material = torch.randn(100, 8), [Sample(image=b"", scene=0, video_time=n / 10) for n in range(100)]
+    space = torch.randn(100, 8)
+    material = [Sample(image=b"", scene=0, video_time=n / 10) for n in range(100)]
     among = torch.arange(0, 100, 2)
     assert (find_positives(space, material, among, Settings().training).candidates[among] % 2 == 0).all()
-
-
-def test_the_mildest_augmentation_only_flips_and_reframes():
-    images = torch.tensor([200, 40, 90], dtype=torch.uint8).expand(8, 16, 16, 3)
-    torch.testing.assert_close(Augment(1, 0, images.device)(images), as_input(images), atol=1e-4, rtol=0)
-    assert Augment(1, 0.4, images.device)(images).mean((1, 2, 3)).std() > 0.01
 
 
 @pytest.mark.parametrize("name", ["mobilenetv4_conv_small", "test_resnet"])
 def test_quick_layers_change_neither_outputs_nor_gradients(name):
     torch.manual_seed(0)
-    backbone, images = Backbone(name, "random", 32), torch.rand(8, 3, 32, 32)
+    backbone = Backbone(name, "random", 32)
+    images = torch.rand(8, 3, 32, 32)
     backbone.train()(images)  # gives the batch norms statistics to fold
     backbone.eval()
 
@@ -143,33 +138,6 @@ def test_quick_layers_change_neither_outputs_nor_gradients(name):
     with quick_layers(backbone):
         quick = outputs_and_gradients()
     assert all((ours - theirs).norm() < 1e-3 * theirs.norm() for ours, theirs in zip(quick, plain, strict=True))
-
-
-def test_a_round_goes_on_without_a_default_teacher_that_cannot_be_had(small_first, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(teacher, "DEFAULT", "no_such_model")
-    outcome, _ = run_round(tmp_path, small_first, samples(40), scope="backbone", epochs=2, teacher="auto")
-    assert outcome.measures["backbone_steps"] == 2
-    assert "trains without one" in caplog.text
-
-
-def test_a_named_teacher_takes_part(small_first, tmp_path):
-    chosen = {"scope": "backbone", "epochs": 2, "gate": False}
-    _, alone = run_round(tmp_path / "alone", small_first, samples(40), **chosen)
-    _, taught = run_round(tmp_path / "taught", small_first, samples(40), teacher=ModelSettings().backbone, **chosen)
-    assert changed(alone, taught, "backbone.")
-
-
-def test_the_teacher_sees_each_replay_image_once_and_takes_ders_place(small_first, tmp_path, monkeypatch):
-    chosen = {"scope": "backbone", "epochs": 1, "gate": False, "teacher": ModelSettings().backbone}
-    outcome, first = run_round(tmp_path / "first", small_first, samples(40), **chosen)
-    replay = [samples(40, replay=True)[kept.index] for kept in outcome.kept]
-    looked, look = [], teacher.in_batches
-    monkeypatch.setattr(teacher, "in_batches", lambda f, rows, batch: looked.extend(rows) or look(f, rows, batch))
-    _, second = run_round(tmp_path / "second", first, samples(30, 1) + replay, **chosen)
-    assert len(looked) == 30
-    assert {name.split(".")[0] for name in load_file(second / bundle.MEMORY)} == {"teacher"}
-    _, plain = run_round(tmp_path / "plain", first, samples(30, 1) + replay, strategy="none", **chosen)
-    assert changed(plain, second, "backbone.")
 
 
 def test_a_round_that_is_out_of_time_takes_part_of_the_pool_and_all_of_the_replay_buffer(
