@@ -30,7 +30,6 @@ PORT = 8479
 
 def write_inputs(site):
     from hpq_device.streams.demo import SCENE_FRAMES, demo_frames
-
     from hpq_edge.images import to_jpeg
 
     def drawn(scene, count):
