@@ -58,7 +58,7 @@ def head_graph(model: Model) -> onnx.ModelProto:
 
 def join(backbone: onnx.ModelProto, head: onnx.ModelProto) -> onnx.ModelProto:
     """Return the whole encoder: from "image" to "code", "table" and "features"."""
-    head = onnx.compose.add_prefix(head, "head/", rename_outputs=False)
+    head = _prefix_all_but_outputs(head, "head/")
     link = [("features", "head/features")]
     outputs = ["code", "table", "features"]
     graph = onnx.compose.merge_graphs(backbone.graph, head.graph, link, outputs=outputs, name="hpq", doc_string="")
@@ -69,6 +69,18 @@ def join(backbone: onnx.ModelProto, head: onnx.ModelProto) -> onnx.ModelProto:
 def backbone_of(encoder: onnx.ModelProto) -> onnx.ModelProto:
     """Return the backbone's graph from a whole encoder, undoing `join`."""
     return _as_model(onnx.utils.Extractor(encoder).extract_model(["image"], ["features"]).graph)
+
+
+def _prefix_all_but_outputs(model: onnx.ModelProto, prefix: str) -> onnx.ModelProto:
+    """Return a copy with its names prefixed. The outputs are renamed back, as onnx 1.16 ignores `rename_outputs`."""
+    plain_names = {prefix + output.name: output.name for output in model.graph.output}
+    model = onnx.compose.add_prefix(model, prefix)
+    for node in model.graph.node:
+        node.input[:] = [plain_names.get(name, name) for name in node.input]
+        node.output[:] = [plain_names.get(name, name) for name in node.output]
+    for output in model.graph.output:
+        output.name = plain_names[output.name]
+    return model
 
 
 def _as_model(graph: onnx.GraphProto) -> onnx.ModelProto:
