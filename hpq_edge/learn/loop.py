@@ -12,8 +12,8 @@ from torch import Tensor
 
 from hpq_edge.learn.cuda_graph import GraphedStep, Step
 from hpq_edge.learn.learner import Learner
+from hpq_edge.learn.mixed_precision import slow_convolutions_in_float32
 from hpq_edge.learn.optimizers import Optimizers
-from hpq_edge.learn.quick_layers import quick_layers
 from hpq_edge.learn.strategies.base import Strategy
 from hpq_edge.learn.views import draw
 
@@ -33,7 +33,7 @@ def train(
         return 0
     optimizers = _new_optimizers(learner, strategies)
     learner.set_training_mode()
-    with quick_layers(learner.model.backbone):
+    with slow_convolutions_in_float32(learner.model.backbone):
         taken = _take_steps(learner, strategies, optimizers, steps, seconds, report)
     optimizers.zero_grad()
     learner.model.eval()

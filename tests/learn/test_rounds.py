@@ -10,9 +10,8 @@ from hpq_edge.encoder import Encoder
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import Sample
 from hpq_edge.learn import budget, gate
-from hpq_edge.learn.backbone import Backbone
+from hpq_edge.learn.mixed_precision import slow_convolutions_in_float32
 from hpq_edge.learn.positives import find_positives
-from hpq_edge.learn.quick_layers import quick_layers
 from hpq_edge.learn.replay import distinct
 from hpq_edge.retrieval import directions
 from hpq_edge.settings import Settings
@@ -121,23 +120,18 @@ def test_held_out_samples_are_nobodys_positive():
     assert (find_positives(space, material, among, Settings().training).candidates[among] % 2 == 0).all()
 
 
-@pytest.mark.parametrize("name", ["mobilenetv4_conv_small", "test_resnet"])
-def test_quick_layers_change_neither_outputs_nor_gradients(name):
-    torch.manual_seed(0)
-    backbone = Backbone(name, "random", 32)
-    images = torch.rand(8, 3, 32, 32)
-    backbone.train()(images)  # gives the batch norms statistics to fold
-    backbone.eval()
-
-    def outputs_and_gradients():
-        features = backbone(images)
-        gradients = torch.autograd.grad(features.square().sum(), list(backbone.parameters()))
-        return features, torch.cat([gradient.flatten() for gradient in gradients])
-
-    plain = outputs_and_gradients()
-    with quick_layers(backbone):
-        quick = outputs_and_gradients()
-    assert all((ours - theirs).norm() < 1e-3 * theirs.norm() for ours, theirs in zip(quick, plain, strict=True))
+@pytest.mark.parametrize(
+    ("kernel", "stride", "groups", "is_slow"), [(3, 2, 4, True), (5, 1, 4, True), (3, 1, 4, False), (5, 2, 1, False)]
+)
+def test_only_slow_convolutions_leave_bfloat16_and_only_for_a_while(kernel, stride, groups, is_slow):
+    convolution = torch.nn.Conv2d(4, 4, kernel, stride, groups=groups)
+    inputs = torch.rand(2, 4, 8, 8)
+    in_float32 = convolution(inputs)
+    with torch.autocast("cpu", torch.bfloat16):
+        in_bfloat16 = convolution(inputs)
+        with slow_convolutions_in_float32(convolution):
+            torch.testing.assert_close(convolution(inputs), in_float32 if is_slow else in_bfloat16)
+        assert convolution(inputs).dtype == torch.bfloat16
 
 
 def test_a_round_that_is_out_of_time_takes_part_of_the_pool_and_all_of_the_replay_buffer(
