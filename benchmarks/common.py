@@ -4,9 +4,7 @@ import contextlib
 import http.client
 import itertools
 import json
-import socket
 import subprocess
-import sys
 import time
 from types import SimpleNamespace
 
@@ -14,24 +12,25 @@ import av
 import numpy as np
 import psutil
 
-from hpq_device.store.blocks import MAX_RUNS, Block
-from hpq_device.store.database import add_to_fact, fact, set_fact
+from hpq_device.store import facts, streams
+from hpq_device.store.blocks import MAX_RUNS, OpenBlock
+from hpq_device.store.facts import Fact
 from hpq_device.store.folder import State
-
-COMMAND = [sys.executable, "-m", "hpq_edge"]
+from hpq_edge.codes import pack
+from testbed.commands import COMMAND, free_port
 
 
 def hpq_edge(*arguments):
-    """Runs the command as a user would, and returns the records that it prints."""
-    done = subprocess.run([*COMMAND, *map(str, arguments), "--json"], stdout=subprocess.PIPE, text=True, check=True)
+    """Runs the command as a user would, with its progress shown, and returns the records that it prints."""
+    command = [*COMMAND, *map(str, arguments), "--json"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=True)
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 @contextlib.contextmanager
 def listening(command):
     """Runs `command(port)`. Yields its `process`, and `connect`, which gives a function that asks it."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
 
     def connect():
         connection = http.client.HTTPConnection("127.0.0.1", port)
@@ -103,23 +102,29 @@ def repeated(video, target, frames):
 
 
 def store_codes(state, generations, count, codes=None, frames_a_moment=1, runs_a_moment=1):
-    """Writes `count` runs for each generation straight into the archive: random codes, unless they are given."""
+    """Writes `count` runs for each generation straight into the archive: random codes, unless they are given.
+
+    A run's time in milliseconds is its id.
+    """
     rng = np.random.default_rng(count)
+    length = frames_a_moment // runs_a_moment
     with State(state).writing(0) as db, db:
-        db.execute("INSERT OR IGNORE INTO streams VALUES ('filled', '', 0)")
-        for generation in generations:
-            for start in range(0, count, MAX_RUNS):
-                runs, last = min(MAX_RUNS, count - start), fact(db, "last_id", 0)
-                own = rng.integers(8, size=(runs, 8), dtype=np.uint8) if codes is None else codes[start : start + runs]
-                ids, starts = list(range(last + 1, last + runs + 1)), list(range(0, runs, runs_a_moment))
-                length = frames_a_moment // runs_a_moment
-                moments = starts, [rng.bytes(16 * len(starts))], ["filled"] * len(starts)
-                Block("filled", generation, last * length, ids, [length] * runs, ids, [own.tobytes()], *moments).save(
-                    db, 8
-                )
-                set_fact(db, "last_id", last + runs)
-                add_to_fact(db, "frames", runs * length)
-        db.execute("UPDATE streams SET frames = ? WHERE name = 'filled'", (fact(db, "frames", 0),))
+        streams.register(db, "filled", "", None)
+        for generation, start in itertools.product(generations, range(0, count, MAX_RUNS)):
+            runs, last = min(MAX_RUNS, count - start), facts.count(db, Fact.LAST_ID)
+            chosen = rng.integers(8, size=(runs, 8), dtype=np.uint8) if codes is None else codes[start : start + runs]
+            block = OpenBlock("filled", generation, last * length)
+            block.ids = block.milliseconds = list(range(last + 1, last + runs + 1))
+            block.lengths = [length] * runs
+            block.durations = [0] * runs
+            block.packed_codes = [pack(chosen, 8).tobytes()]
+            block.starts = list(range(0, runs, runs_a_moment))
+            block.signatures = [rng.bytes(16 * len(block.starts))]
+            block.sources = ["filled"] * len(block.starts)
+            block.save(db)
+            facts.put(db, Fact.LAST_ID, last + runs)
+            facts.add(db, Fact.FRAMES, runs * length)
+        db.execute("UPDATE streams SET frames = ? WHERE name = 'filled'", (facts.count(db, Fact.FRAMES),))
 
 
 def print_table(header, rows):
@@ -127,7 +132,8 @@ def print_table(header, rows):
     text = ""
     for number, row in enumerate(itertools.chain([header], rows)):
         line = "| " + " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row) + " |\n"
-        line += "" if number else "|---" * len(header) + "|\n"
+        if number == 0:
+            line += "|---" * len(header) + "|\n"
         print(line, end="", flush=True)
         text += line
     return text

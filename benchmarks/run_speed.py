@@ -1,4 +1,6 @@
-"""Every row of docs/speed.md, each beside its peer in one run. Needs the extra `benchmarks`, mediamtx and ffmpeg.
+"""Every speed row of docs/measurements.md, each beside its peer in one run.
+
+It needs the extra `benchmarks`, mediamtx and ffmpeg.
 
 python benchmarks/run_speed.py VIDEOS --write
 """
@@ -12,7 +14,7 @@ from pathlib import Path
 from common import print_table
 from speed.bench import Bench
 
-PAGE = Path(__file__).parents[1] / "docs/speed.md"
+PAGE = Path(__file__).parents[1] / "docs/measurements.md"
 TABLES = {
     ("work", "hpq-edge", "peer", "times as good"): (
         "frames.files",
@@ -38,7 +40,7 @@ if __name__ == "__main__":
     parser.add_argument("videos", type=Path)
     parser.add_argument("--only", default="", help="a pattern for the parts to run, such as frames|searching")
     parser.add_argument("--keep", type=Path, help="a folder in which the inputs stay for another run")
-    parser.add_argument("--write", action="store_true", help="replace the tables in docs/speed.md")
+    parser.add_argument("--write", action="store_true", help="replace the tables in docs/measurements.md")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(options.videos.absolute(), options.keep or Path(scratch))

@@ -1,4 +1,4 @@
-"""The daemon's scene tracker beside river's ADWIN, on the same streams of the same features.
+"""The daemon's shift detector beside river's ADWIN, on the same streams of the same features.
 
 python benchmarks/shifts.py VIDEOS DATA/cifar100 DATA/pacs
 """
@@ -10,17 +10,18 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from hpq_device.analysis.scene import Sighting
-from hpq_device.analysis.tracker import SceneTracker
 from river.drift import ADWIN
 
 from common import hpq_edge, print_table
+from hpq_device.analysis.observation import Observation
 from hpq_device.capture.finite import file_frames
+from hpq_device.daemon.scene_recorder import SceneRecorder
 from hpq_device.records import Frame
+from hpq_device.store import events
 from hpq_device.store.database import connect
+from hpq_edge.appearance import cells_of
 from hpq_edge.encoder import Encoder
 from hpq_edge.evaluation.tasks import read_dataset, split_into_tasks
-from hpq_edge.looks import cells_of
 from hpq_edge.retrieval import unit
 
 ADWIN_DELTAS = (0.1, 2e-3, 1e-6, 1e-12)
@@ -30,27 +31,23 @@ RNG = np.random.default_rng(0)
 def ours(stream):
     """Each alarm's frame, and whether it was a return."""
     db = connect(None, write=True)
-    tracker, alarms = SceneTracker(db, "s", SimpleNamespace(offer=lambda *_: None), ENCODER), []
-    for number, sighting in enumerate(stream):
-        present = tracker.present
-        tracker.observe(sighting._replace(number=number))
-        if present and tracker.present != present:
-            alarms.append(
-                (
-                    number,
-                    db.execute("SELECT type FROM events WHERE type != 'novel' ORDER BY id DESC").fetchone()[0]
-                    == "return",
-                )
-            )
+    recorder = SceneRecorder(db, "s", SimpleNamespace(offer=lambda *_: None), ENCODER)
+    alarms = []
+    for number, observation in enumerate(stream):
+        before = recorder.present
+        recorder.observe(observation._replace(number=number))
+        if before and recorder.present != before:
+            changes = [event for event in events.after(db) if event.type != "novel"]
+            alarms.append((number, changes[-1].type == "return"))
     return alarms
 
 
 def adwin(stream, delta):
     """It takes one number a frame: the distance from the features' mean since its last alarm."""
     detector, total, alarms = ADWIN(delta, clock=8), 0, []
-    for number, sighting in enumerate(stream):
-        total = total + sighting.features
-        detector.update(1 - float(sighting.features @ total) / float(total @ total) ** 0.5)
+    for number, observation in enumerate(stream):
+        total = total + observation.features
+        detector.update(1 - float(observation.features @ total) / float(total @ total) ** 0.5)
         if detector.drift_detected:
             detector, total = ADWIN(delta, clock=8), 0
             alarms.append((number, False))
@@ -81,7 +78,7 @@ def row(name, cases):
 def seen(images):
     images = [np.clip(image, 0, 255).astype(np.uint8) for image in images]
     features = unit(ENCODER.encode(images).features)
-    return [Sighting(Frame(p, 0, "", 0), 0, f, cells_of(p), True) for p, f in zip(images, features, strict=True)]
+    return [Observation(Frame(p, 0, "", 0), 0, f, cells_of(p), True) for p, f in zip(images, features, strict=True)]
 
 
 def looped(clip, count):
@@ -89,13 +86,13 @@ def looped(clip, count):
 
 
 def pixels(clip, count):
-    return (sighting.frame.pixels.astype(np.float32) for sighting in looped(clip, count))
+    return (observation.frame.pixels.astype(np.float32) for observation in looped(clip, count))
 
 
 def joined(parts, within, names=None):
     names, ends = names or range(len(parts)), np.cumsum([len(part) for part in parts])
     changes = [(end, end + within, names[n + 1] in names[: n + 1]) for n, end in enumerate(ends[:-1])]
-    return [sighting for part in parts for sighting in part], changes
+    return [observation for part in parts for observation in part], changes
 
 
 def noise(deviation):

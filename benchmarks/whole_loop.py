@@ -15,7 +15,8 @@ from pathlib import Path
 import av
 import psutil
 
-from common import COMMAND, hpq_edge, join_videos, print_table
+from common import hpq_edge, join_videos, print_table
+from testbed.commands import COMMAND
 
 QUERIES_A_CLIP = 10
 

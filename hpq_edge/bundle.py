@@ -21,6 +21,8 @@ MEMORY = "strategies.safetensors"
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """What manifest.json says of a generation."""
+
     format: int = FORMAT
     generation: int = 0
     size: tuple[int, int]
@@ -48,6 +50,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def read_encoder_graph(folder: Path) -> bytes:
+    """The ONNX file's bytes, checked against the manifest."""
     path = folder / ENCODER
     graph = path.read_bytes() if path.is_file() else b""
     if digest(graph) != read_manifest(folder).sha256:
@@ -56,7 +59,7 @@ def read_encoder_graph(folder: Path) -> bytes:
 
 
 def has_weights(folder: Path) -> bool:
-    """A generation that was imported from a plain bundle has none."""
+    """Whether training can go on from it. A generation that was imported from a plain bundle has no weights."""
     return (folder / WEIGHTS).exists()
 
 

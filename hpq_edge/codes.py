@@ -1,9 +1,12 @@
 """Codes packed into bytes, and distances from a query's table to them."""
 
+import math
+
 import numpy as np
 
 
 def _per_byte(codewords: int) -> int:
+    """How many codeword indices fit in a byte."""
     return 8 // (codewords - 1).bit_length()
 
 
@@ -16,12 +19,14 @@ def pack(codes: np.ndarray, codewords: int) -> np.ndarray:
 
 
 def unpack(packed: np.ndarray, codebooks: int, codewords: int) -> np.ndarray:
+    """Undoes `pack`."""
     digits = packed[:, :, None] // codewords ** np.arange(_per_byte(codewords)) % codewords
     return digits.reshape(len(packed), -1)[:, :codebooks].astype(np.uint8)
 
 
 def packed_width(codebooks: int, codewords: int) -> int:
-    return -(-codebooks // _per_byte(codewords))
+    """The bytes of a packed code."""
+    return math.ceil(codebooks / _per_byte(codewords))
 
 
 def pack_table(tables: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ BAR_WIDTH = 24
 
 @contextlib.contextmanager
 def live_line(log_seconds: float) -> Iterator[Callable[[str], None]]:
-    """Work that ends within a moment shows nothing."""
+    """Gives a function that shows a line of text. Work that ends within a moment shows nothing."""
     shown = time.monotonic()
     with contextlib.ExitStack() as stack:
         terminal = sys.stderr.isatty()
@@ -41,6 +41,7 @@ def live_line(log_seconds: float) -> Iterator[Callable[[str], None]]:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Progress]:
+    """Gives a function that shows a stage's name and how much of it is done."""
     with live_line(log_seconds=3) as show:
 
         def progress(stage: str, done: float) -> None:

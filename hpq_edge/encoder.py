@@ -15,13 +15,16 @@ from hpq_edge.runtime import BATCH, open_session
 
 
 class Encoding(NamedTuple):
+    """The encoder's outputs, with a row for each image."""
+
     code: np.ndarray  # uint8 [N, M]
     table: np.ndarray  # float32 [N, M, K]
     features: np.ndarray  # float32 [N, D]
 
     def distances(self, stored: np.ndarray) -> np.ndarray:
         """From each image to codes [S, M] of the same generation, as [N, S]."""
-        stored, (_, books, words) = np.atleast_2d(stored), self.table.shape
+        stored = np.atleast_2d(stored)
+        _, books, words = self.table.shape
         if stored.shape[1:] != (books,) or stored.max(initial=0) >= words:
             raise UserError(
                 f"These are not codes of {books} numbers under {words}; use their own generation's encoder."
@@ -43,7 +46,10 @@ class Head:
 
 
 class Encoder:
-    """Loads what `hpq-edge export` wrote: its folder, or the ONNX file in it. `threads=0` uses every core."""
+    """Turns images into codes with what `hpq-edge export` wrote: its folder, or the ONNX file in it.
+
+    `threads=0` uses every core. `engines` is a folder for TensorRT's cache, and turns TensorRT on.
+    """
 
     def __init__(self, folder: str | PathLike[str], threads: int = 1, engines: Path | None = None) -> None:
         folder = Path(folder).expanduser()
@@ -59,7 +65,8 @@ class Encoder:
 
     def encode(self, images: Picturelike | Iterable[Picturelike]) -> Encoding:
         """Takes one image or many: paths, files' bytes, Pillow images or uint8 RGB arrays. Gives a row for each."""
-        parts, remaining = [], iter(each_of(images))
+        parts = []
+        remaining = iter(each_of(images))
         while batch := [pixels_of(image, self.size) for image in itertools.islice(remaining, BATCH)]:
             parts.append(self._session.run(Encoding._fields, {"image": np.array(batch)}))
         if len(parts) == 1:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """Replaces the file in one step, and waits until that is on the disk."""
     part = path.with_suffix(".part")
     part.write_bytes(content)
     sync(part)
@@ -13,6 +14,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def sync(path: Path) -> None:
+    """Waits until a file, or a folder's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""Still images: from a file's bytes to the picture that a viewer shows, at the encoder's size."""
+"""Image files: from a file's bytes to the picture that a viewer shows, at the encoder's size."""
 
 import contextlib
 import errno
@@ -130,6 +130,7 @@ def each_of(images: Picturelike | Iterable[Picturelike]) -> Iterable[Picturelike
 
 
 def pixels_of(image: Picturelike, size: int) -> np.ndarray:
+    """Any form of image, as the encoder takes it."""
     if isinstance(image, np.ndarray) and image.shape == (size, size, 3) and image.dtype == np.uint8:
         return image
     if isinstance(image, np.ndarray | Image.Image):
@@ -138,6 +139,7 @@ def pixels_of(image: Picturelike, size: int) -> np.ndarray:
 
 
 def upright_rgb(image: np.ndarray | Image.Image) -> Image.Image:
+    """An array or a Pillow image, as a viewer shows it."""
     if isinstance(image, Image.Image):
         return _as_rgb(ImageOps.exif_transpose(image))
     if image.dtype != np.uint8 or not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (3, 4))):
@@ -163,7 +165,9 @@ def to_jpeg(pixels: np.ndarray, quality: int = 95) -> bytes:
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these to white
         grey = np.asarray(image, dtype=np.float32)
-        white = 1.0 if image.mode == "F" and grey.max() <= 1 else 255.0 if image.mode == "F" else 65535.0
+        white = 65535.0
+        if image.mode == "F":
+            white = 1.0 if grey.max() <= 1 else 255.0
         grey = np.where(grey == image.info.get("transparency"), white, grey)
         image = Image.fromarray((grey * (255 / white)).clip(0, 255).round().astype(np.uint8))
     if image.has_transparency_data:

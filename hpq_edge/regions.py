@@ -28,7 +28,7 @@ class Region:
         """Left, top, right and bottom in a picture of that size."""
         across, down, left, top = (
             round(float(length[:-1]) * whole / 100) if length.endswith("%") else int(length)
-            for length, whole in zip(_GEOMETRY.findall(self.text)[0], (width, height) * 2, strict=True)
+            for length, whole in zip(_GEOMETRY.findall(self.text)[0], (width, height, width, height), strict=True)
         )
         right, bottom = min(left + across, width), min(top + down, height)
         if min(right - left, bottom - top) < 2:

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 def open_session(
     graph: bytes | Path, *, cuda: bool = False, threads: int = 1, engines: Path | None = None, arena: bool = True
 ) -> onnxruntime.InferenceSession:
-    """With `cuda`, the graph must be one that takes a batch of images. `threads=0` uses every core.
+    """Loads an ONNX graph. With `cuda`, it must be one that takes a batch of images. `threads=0` uses every core.
 
     A session keeps a copy of a graph that it is given as bytes, so give a path where there is one.
 
@@ -51,12 +51,14 @@ def open_session(
 
 
 def gpu_present() -> bool:
+    """Whether the machine has an NVIDIA GPU, usable or not."""
     return any(Path(name).exists() for name in GPU_DEVICE_FILES)
 
 
 def _proven_on_cuda(
     graph: bytes | Path, options: onnxruntime.SessionOptions, engines: Path | None
 ) -> onnxruntime.InferenceSession:
+    """A session on the GPU that has run a trial batch."""
     if CUDA not in onnxruntime.get_available_providers():
         raise RuntimeError("this build of ONNX Runtime has no CUDA provider")
     onnxruntime.set_default_logger_severity(4)  # failures arrive as exceptions; its own red lines only alarm
@@ -76,7 +78,7 @@ def _proven_on_cuda(
 
 
 def _tensorrt(engines: Path | None) -> list[tuple[str, dict[str, object]]]:
-    """Without fp16, which would change the codes."""
+    """The TensorRT provider, if it is wanted and there. It is not given fp16, which would change the codes."""
     if engines is None or TENSORRT not in onnxruntime.get_available_providers():
         return []
     engines.mkdir(exist_ok=True)

@@ -18,6 +18,7 @@ _TRAINER = r"^(local|ray://[\w.\[\]:-]+:\d{1,5})$"
 
 
 def about(description: str, **limits: Any) -> Meta:
+    """A setting's help text, and the limits of its value."""
     return Meta(description=description, **limits)
 
 
@@ -125,7 +126,9 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
     pool_size: Annotated[int, about("The most samples that wait for a round.", ge=16, le=20_000)] = 4000
     round_samples: Annotated[int, about("New, distinct samples that start a round.", ge=16)] = 200
     training_share: Annotated[float, about("The share of time that rounds may take.", gt=0, le=1)] = 0.25
-    archive_megabytes: Annotated[float, about("The budget for codes and thumbnails.", gt=0)] = 2000
+    archive_megabytes: Annotated[
+        float, about("The budget for codes and thumbnails. Old thumbnails are thinned first.", gt=0)
+    ] = 2000
     thumbnails: Annotated[
         bool, about("Keep a small picture of each moment. With `train` off too, no picture is stored at all.")
     ] = True
@@ -158,14 +161,16 @@ class Settings:
         self.daemon = self._over(DaemonSettings())
 
     def model(self, live: ModelSettings | None = None) -> ModelSettings:
+        """The model's settings: those that were chosen, over the live generation's."""
         return self._over(live or ModelSettings())
 
     def _over(self, base: Group) -> Group:
-        own = {name: value for name, value in self.chosen.items() if name in base.__struct_fields__}
-        return msgspec.structs.replace(base, **own)
+        chosen = {name: value for name, value in self.chosen.items() if name in base.__struct_fields__}
+        return msgspec.structs.replace(base, **chosen)
 
 
 def read_settings_file(path: Path) -> dict[str, Any]:
+    """The values in a TOML file, which may be saved in any of Windows' Unicode encodings."""
     try:
         raw = path.read_bytes()
         values = msgspec.toml.decode(raw.decode(json.detect_encoding(raw), errors="replace"))
@@ -180,6 +185,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
 
 
 def _checked(name: str, value: Any) -> Any:
+    """The value in the setting's own type, or an error that says how to write it."""
     if name not in FIELDS:
         close = difflib.get_close_matches(name.lower(), FIELDS, n=1)
         fix = f"did you mean {close[0]!r}?" if close else "docs/settings.md lists them all."
@@ -211,7 +217,8 @@ def _checked(name: str, value: Any) -> Any:
 def choices(name: str) -> list[str]:
     """The values that a setting can take, if it takes one of a few names."""
     if name in METHOD_KINDS:
-        return ["auto"] * (name == "strategy") + methods.names(METHOD_KINDS[name])
+        names = methods.names(METHOD_KINDS[name])
+        return ["auto", *names] if name == "strategy" else names
     schema = msgspec.json.schema(FIELDS[name].type)
     return schema.get("items", schema).get("enum", [])
 
@@ -225,6 +232,6 @@ def table_rows() -> list[str]:
     rows = []
     for name, field in FIELDS.items():
         options = ", ".join(f"`{choice}`" for choice in choices(name))
-        text = description(name) + f" Choices: {options}." * bool(options)
+        text = f"{description(name)} Choices: {options}." if options else description(name)
         rows.append(f"| `{name}` | `{json.dumps(field.default)}` | {text} |")
     return rows

@@ -1,4 +1,7 @@
-"""Short random projections of features, which tell one picture from another where 24 bits cannot."""
+"""Sketches and signatures, which tell one picture from another where a code's 24 bits cannot.
+
+A sketch is a short random projection of a picture's features. A signature is that sketch's sign bits, and is stored.
+"""
 
 import functools
 
@@ -8,6 +11,7 @@ from hpq_edge.retrieval import unit
 
 DIMENSIONS = 128
 SIGNATURE_BYTES = DIMENSIONS // 8
+_AT_ONCE = 4096  # signatures, whose unpacked bits then stay in the CPU's cache
 SIGNATURE = np.dtype(f"V{SIGNATURE_BYTES}")
 
 
@@ -19,6 +23,7 @@ def _projection(width: int) -> np.ndarray:
 
 
 def sketch(features: np.ndarray) -> np.ndarray:
+    """[..., D] features as [..., DIMENSIONS] unit vectors."""
     return unit(features @ _projection(features.shape[-1]))
 
 
@@ -31,14 +36,17 @@ def signs(signatures: np.ndarray) -> np.ndarray:
     return 2 * np.unpackbits(signatures.view(np.uint8)).reshape(-1, DIMENSIONS).astype(np.float32) - 1
 
 
-def signature_distances(queries: np.ndarray, owners: np.ndarray, signatures: np.ndarray) -> np.ndarray:
-    """From the sketch `queries[owner]` to each signature: 0 for the same picture, about 1 for an unrelated one."""
-    # Whole numbers add up exactly in any order, so equal signatures tie.
-    weights = np.round(queries * (2**20 / np.maximum(np.abs(queries).sum(1, keepdims=True), 1e-9))).astype(np.float32)
-    agreement = np.empty(len(owners), np.float32)
-    for start in range(0, len(owners), 4096):
-        part = slice(start, start + 4096)
+def signature_distances(sketches: np.ndarray, askers: np.ndarray, signatures: np.ndarray) -> np.ndarray:
+    """From `sketches[askers[n]]` to signature n: 0 for the same picture, and about 1 for an unrelated one.
+
+    It is twice the share of the sketch's magnitude whose signs the signature gets wrong.
+    """
+    total = 2**20  # whole numbers up to this add up exactly in any order, so equal signatures tie
+    weights = np.round(sketches * (total / np.maximum(np.abs(sketches).sum(1, keepdims=True), 1e-9))).astype(np.float32)
+    agreement = np.empty(len(askers), np.float32)
+    for start in range(0, len(askers), _AT_ONCE):
+        part = slice(start, start + _AT_ONCE)
         bits = np.unpackbits(signatures[part].view(np.uint8)).reshape(-1, DIMENSIONS).astype(np.float32)
-        own = bits @ weights[0] if len(weights) == 1 else np.einsum("nd,nd->n", bits, weights[owners[part]])
-        agreement[part] = own
-    return (weights.clip(0).sum(1)[owners] - agreement) / 2**19
+        agreement[part] = bits @ weights[0] if len(weights) == 1 else np.einsum("nd,nd->n", bits, weights[askers[part]])
+    most_agreement = weights.clip(0).sum(1)[askers]
+    return 2 * (most_agreement - agreement) / total

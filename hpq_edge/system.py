@@ -39,7 +39,7 @@ def lack_of_files() -> str | None:
 
 
 def keep_heaps_small() -> None:
-    """glibc learns to keep ever larger blocks, in a heap for each thread, so one big photo would stay for good."""
+    """Has glibc give large blocks back at once. It would keep one big photo's memory for good, in each thread."""
     with contextlib.suppress(AttributeError):
         _LIBC.mallopt(_M_MMAP_THRESHOLD, 2**21)
         _LIBC.mallopt(_M_TRIM_THRESHOLD, 2**23)
@@ -47,20 +47,20 @@ def keep_heaps_small() -> None:
 
 
 def keep_freed_memory() -> None:
-    """For training. glibc would hand each step's activations back to the kernel, and fault them in for the next."""
+    """Has glibc keep large blocks, so that a training step does not fault in the memory that the last one freed."""
     with contextlib.suppress(AttributeError):
         _LIBC.mallopt(_M_MMAP_THRESHOLD, 128_000_000)
         _LIBC.mallopt(_M_TRIM_THRESHOLD, 1_000_000_000)
 
 
 def return_freed_memory() -> None:
-    """glibc would otherwise keep what each swap of a generation leaves scattered over its heaps."""
+    """Gives free memory back to the kernel. Each swap of a generation leaves some scattered over glibc's heaps."""
     with contextlib.suppress(AttributeError):
         _LIBC.malloc_trim(0)
 
 
 def tell_systemd(message: str) -> None:
-    """Does nothing outside a unit of `Type=notify`."""
+    """Sends an sd_notify message. It does nothing outside a unit of `Type=notify`."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
             channel.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)

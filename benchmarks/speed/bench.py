@@ -13,12 +13,15 @@ from pathlib import Path
 import av
 import numpy as np
 
-from common import COMMAND, hpq_edge, store_codes, write_video
+from common import hpq_edge, store_codes, write_video
+from testbed.commands import COMMAND
 
 PEERS = Path(__file__).with_name("peers.py")
 
 
 class Bench:
+    """The states and inputs of one run, each made when it is first asked for."""
+
     def __init__(self, videos, work):
         self.videos, self.work, self.trained, self.fp32 = videos, work, work / "trained", work / "fp32/encoder.onnx"
         self.nothing = work / "nothing"
@@ -57,13 +60,14 @@ class Bench:
 
     @functools.cache  # noqa: B019 (there is one bench)
     def photos(self, count, size=(640, 480)):
-        """Links to 200 different JPEGs."""
+        """200 different pictures, over and over. Bytes after its end make each file unlike the others."""
         if not (folder := self.work / f"photos{count}-{size[1]}").exists():
             folder.mkdir()
             for number, image in enumerate(self.images("lab", size, min(count, 200))):
                 image.save(folder / f"{number}.jpg", quality=90)
             for number in range(200, count):
-                (folder / f"{number}.jpg").hardlink_to(folder / f"{number % 200}.jpg")
+                content = (folder / f"{number % 200}.jpg").read_bytes()
+                (folder / f"{number}.jpg").write_bytes(content + b"%d" % number)
         return folder
 
 

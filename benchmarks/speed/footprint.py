@@ -6,8 +6,9 @@ import time
 
 import psutil
 
-from common import COMMAND, serving
+from common import serving
 from speed.bench import row
+from testbed.commands import COMMAND
 
 
 def wall_seconds(command, repeats=1):

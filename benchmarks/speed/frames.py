@@ -10,7 +10,7 @@ import psutil
 
 from common import hpq_edge, repeated, serving, write_video
 from hpq_device.capture.finite import file_frames
-from hpq_edge.looks import cells_of
+from hpq_edge.appearance import cells_of
 from speed.bench import cpu_seconds, row
 from testbed.cameras import PASSWORD, rtsp_camera
 from testbed.commands import free_port
@@ -85,7 +85,7 @@ def motion_passed_over(bench):
     changes = []
     for path in (*bench.videos.glob("*.mp4"), still_video(bench)):
         for real, given in zip(file_frames(path, 128), file_frames(path, 128, repeats=True), strict=True):
-            if given.repeat:
+            if given.is_repeat:
                 changes.append(np.abs(cells_of(real.pixels) - cells_of(given.pixels)).max())
     work = f"the largest change in {len(changes):,} frames that were taken as still, of that camera and the ten clips"
     yield work, f"{max(changes):.1f} grey levels", "", ""

@@ -4,9 +4,10 @@ import json
 import sys
 import time
 
-from common import COMMAND, serving
+from common import serving
 from speed.bench import median_ms
 from speed.footprint import wall_seconds
+from testbed.commands import COMMAND
 
 
 def row(work, small, large, unit):

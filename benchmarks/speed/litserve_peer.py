@@ -9,6 +9,8 @@ from PIL import Image
 
 
 class Api(litserve.LitAPI):
+    """Encodes a posted image, as /v1/encode does."""
+
     def setup(self, device):
         self.runtime = session(sys.argv[1])
 

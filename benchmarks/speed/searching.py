@@ -1,4 +1,4 @@
-"""Exact top-10 search beside faiss's 4-bit fast scan, from a table or vector to the hits' numbers, on one thread."""
+"""Exact top-10 search beside faiss's 4-bit fast scan, from a table or a vector to the hits, on one thread."""
 
 import shutil
 
@@ -7,11 +7,11 @@ import numpy as np
 
 from common import store_codes
 from hpq_device.models.cache import Models
-from hpq_device.models.look import Probe
-from hpq_device.search.filters import Filters
-from hpq_device.search.searcher import Searcher
+from hpq_device.records import Selection
+from hpq_device.search.queries import Query
+from hpq_device.search.service import SearchService
 from hpq_device.store.folder import State
-from hpq_edge import Encoder, codes
+from hpq_edge import Encoder
 from speed.bench import median_ms, row
 
 QUERIES = 200
@@ -43,20 +43,10 @@ def against_faiss(bench):
             if not (state := bench.work / f"{kind}{count}").exists():
                 stored = realistic(tables[QUERIES:], count, rng) if kind == "realistic" else None
                 store_codes(shutil.copytree(bench.trained, state), [1], count, stored)
-            searcher = Searcher(Models(State(state)))
+            service = SearchService(Models(State(state)))
 
-            def whole(table, searcher=searcher):
-                return searcher.by_probes({1: Probe(table, vectors.ravel()[:128])}, 10, Filters())
+            def search(table, service=service):
+                return service.by_queries([Query(1, table, vectors.ravel()[:128])], 10, Selection())
 
-            described = median_ms(whole, tables[:40])
-            segments = [shelf.segment for shelf in searcher.catalog.shelves(searcher.state.db)]
-
-            def nearest(table, segments=segments):
-                packed, bound = codes.pack_table(table - table.min(1, keepdims=True)), np.inf
-                for segment in segments:
-                    distances = segment.nearest(packed, 10, bound)[0]
-                    bound = distances[-1] if len(distances) >= 10 else bound
-
-            work = f"top 10 of {count // 10**6} million {kind} codes, against faiss"
-            work += f" ({described:.1f} ms with ties ordered and hits described)"
-            yield row(work, median_ms(nearest, tables[:QUERIES]), theirs, "ms")
+            work = f"top 10 of {count // 10**6} million {kind} codes, ranked and described, against faiss"
+            yield row(work, median_ms(search, tables[:40]), theirs, "ms")

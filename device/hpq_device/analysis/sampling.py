@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpq_edge import looks, sketches
+from hpq_edge import appearance, sketches
 
 MEMORY_SIZE = 4096  # pixel sketches of each scene
 
@@ -22,7 +22,7 @@ class DuplicateFilter:
 
     def is_new(self, sketch: np.ndarray) -> bool:
         """Whether it is unlike all that are remembered. If so, it is remembered too."""
-        if (self._sketches[: self._count] @ sketch).max(initial=-1) > looks.DUPLICATE:
+        if (self._sketches[: self._count] @ sketch).max(initial=-1) > appearance.DUPLICATE_COSINE:
             return False
         self._add(sketch)
         return True

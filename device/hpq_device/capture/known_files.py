@@ -1,6 +1,6 @@
 """Knows a file again by its content, after it was renamed, moved, touched or has grown."""
 
-import contextlib
+import functools
 import hashlib
 import os
 from collections import OrderedDict
@@ -86,7 +86,7 @@ class KnownFiles:
     def _with_content(self, file: KnownFile) -> Iterator[KnownFile]:
         if recent := self._by_content.get(file.content):
             yield recent
-        yield from files.with_content(self._state.db, file.content, lambda: named_time(PurePath(file.path)))
+        yield from files.with_content(self._state.db, file.content, lambda: _named_time(file.path))
 
     def _before_growing(self, file: KnownFile, last: KnownFile | None) -> KnownFile | None:
         if file.middle is None:
@@ -134,20 +134,34 @@ def marks_of(file: KnownFile) -> tuple[bytes, bytes]:
 
 def _is_same_file(earlier: KnownFile, file: KnownFile) -> bool:
     """Whether a file with an earlier one's content is that recording, and not another that happens to be equal."""
-    in_place = False
-    with contextlib.suppress(OSError):
-        in_place = version_of(os.stat(earlier.path))[1:] == earlier.version[1:]  # noqa: PTH116
-        if earlier.stream == file.stream and earlier.path != file.path and Path(file.path).samefile(earlier.path):
-            return True
-    if earlier.stream != file.stream and (in_place or earlier.path == file.path):
+    try:
+        status = os.stat(earlier.path)  # noqa: PTH116
+        is_in_place = (status.st_size, status.st_mtime_ns) == earlier.version[1:]
+    except OSError:
+        is_in_place = False
+    has_moved = not is_in_place and earlier.path != file.path
+    if earlier.stream != file.stream and not has_moved:
         return False  # two streams may read one file, each with its own region
-    times = {named_time(PurePath(each.path)) for each in (earlier, file)}
-    named_apart = None not in times and len(times) == 2
-    if file.middle and earlier.middle:  # a video, of which a copy is the same recording
-        return not (in_place and named_apart)
+    if is_in_place and is_link_between(earlier, file):
+        return True
+    times = _named_time(earlier.path), _named_time(file.path)
+    are_both_timed = None not in times
+    if file.middle and earlier.middle:  # a copy of a video is the same recording, unless it is named for another time
+        return not (is_in_place and are_both_timed and times[0] != times[1])
     # A camera whose picture does not change can save the very same snapshot again.
-    named_alike = None not in times and len(times) == 1
-    return named_alike or not (in_place or named_apart or earlier.path == file.path)
+    return times[0] == times[1] if are_both_timed else has_moved
+
+
+def is_link_between(one: KnownFile, other: KnownFile) -> bool:
+    """Whether one is a symbolic link to the other, as a recorder's latest.jpg often is."""
+    if one.version != other.version:
+        return False
+    return sum(Path(file.path).is_symlink() for file in (one, other)) == 1
+
+
+@functools.lru_cache(RECENT_FILES)
+def _named_time(path: str) -> float | None:
+    return named_time(PurePath(path))
 
 
 def _hash_of_blocks(file: BinaryIO, size: int, step: int) -> bytes:

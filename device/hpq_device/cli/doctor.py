@@ -1,11 +1,11 @@
 """`hpq-edge doctor`."""
 
-import sqlite3
 import tempfile
 from pathlib import Path
 
 import click
 
+from hpq_device.store.database import DatabaseError
 from hpq_edge.errors import UserError
 from hpq_edge.options import Invocation, shared_options
 
@@ -25,7 +25,7 @@ def doctor(call: Invocation) -> None:
         for name, check in Doctor(call.state, call.settings, Path(scratch), progress).checks():
             try:
                 ok, detail = True, check()
-            except (UserError, OSError, sqlite3.Error) as error:
+            except (UserError, OSError, DatabaseError) as error:
                 ok, detail = False, str(error)
                 failed.append(name)
             call.emit({"check": name, "ok": ok, "detail": detail}, f"{'ok' if ok else 'FAILED':<7}{name:<10} {detail}")

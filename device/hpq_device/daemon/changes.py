@@ -25,18 +25,20 @@ Answer = TypeVar("Answer", covariant=True)
 
 @dataclass(frozen=True)
 class SelectionDeleted:
+    """The effect of a deletion. `cut_streams` are those that lost frames."""
+
     selection: Selection
     cut_streams: frozenset[str]
 
 
 @dataclass(frozen=True)
 class SamplesChanged:
-    pass
+    """The effect of a round, which takes samples out of the pool."""
 
 
 @dataclass(frozen=True)
 class WatchesChanged:
-    pass
+    """The effect of adding or removing a watch."""
 
 
 # A change of the live generation is no effect, since the daemon looks for that at every turn.
@@ -45,11 +47,15 @@ Effect = SelectionDeleted | SamplesChanged | WatchesChanged
 
 @dataclass(frozen=True)
 class Applied(Generic[Answer]):
+    """What applying a change gives."""
+
     answer: Answer
     effect: Effect | None = None
 
 
 class Change(Protocol[Answer]):
+    """A request to write. Add a new kind to `AnyChange` too."""
+
     def apply(self, state: State, db: Connection) -> Applied[Answer]:
         """Called by the folder's writer, which commits afterwards."""
 
@@ -134,6 +140,8 @@ class PutWatch(Struct, tag=True):
 
 
 class RemoveWatch(Struct, tag=True):
+    """Removes a watch and its examples."""
+
     name: str
 
     def apply(self, state: State, db: Connection) -> Applied[None]:

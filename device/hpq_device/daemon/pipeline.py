@@ -16,9 +16,9 @@ from hpq_device.records import Frame, Selection
 from hpq_device.store.database import Connection
 from hpq_device.store.writer import ArchiveWriter
 from hpq_edge import codes
+from hpq_edge.appearance import cells_of
 from hpq_edge.encoder import Encoder
 from hpq_edge.images import scale
-from hpq_edge.looks import cells_of
 from hpq_edge.retrieval import unit
 from hpq_edge.settings import DaemonSettings
 

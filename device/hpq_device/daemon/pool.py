@@ -8,7 +8,7 @@ from hpq_device.analysis.observation import Observation, cells_of_all
 from hpq_device.analysis.sampling import MEMORY_SIZE, DuplicateFilter, Reservoir
 from hpq_device.store import samples
 from hpq_device.store.database import Connection
-from hpq_edge import looks
+from hpq_edge import appearance
 from hpq_edge.images import to_jpeg
 from hpq_edge.retrieval import unit
 
@@ -39,7 +39,7 @@ class Pool:
         if not moved:
             return
         duplicates = self._duplicate_filter(scene)
-        for observation, sketch in zip(moved, looks.outline(cells_of_all(moved)), strict=True):
+        for observation, sketch in zip(moved, appearance.pixel_sketch(cells_of_all(moved)), strict=True):
             if not duplicates.is_new(sketch):
                 continue
             admitted, displaced = self._reservoir.offer(scene)

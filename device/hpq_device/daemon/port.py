@@ -16,7 +16,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def listen(settings: DaemonSettings) -> socket.socket:
-    """Done before anything slow, so that a busy port is reported at once."""
+    """Takes the port. Call it before anything slow, so that a busy one is reported at once."""
     host, port = settings.host, settings.port
     if not is_loopback(host) and not settings.token:
         raise UserError(f"Listening on {host} would show your pictures to the network; set a token in --config first.")

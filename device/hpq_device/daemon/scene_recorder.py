@@ -12,9 +12,9 @@ from hpq_device.daemon.pool import Pool
 from hpq_device.records import Selection
 from hpq_device.store import events, samples, scenes
 from hpq_device.store.database import Connection
+from hpq_edge.appearance import cells_of
 from hpq_edge.encoder import Encoder
 from hpq_edge.images import read_image, to_jpeg
-from hpq_edge.looks import cells_of
 from hpq_edge.retrieval import unit
 
 KNOWN_SCENES = 64  # of a stream, that can be returned to

@@ -38,7 +38,7 @@ def reach_cluster(trainer: str) -> None:
 
 
 def run_trainer(folder: RoundFolder, progress: Progress, stop: threading.Event, *, background: bool = False) -> None:
-    """Returns once the folder has an outcome."""
+    """Runs the folder's job, and returns once it has an outcome. In the `background`, it yields to the daemon."""
     # Threads that spin while they wait would fight the daemon for its core.
     environment = {**({"OMP_WAIT_POLICY": "PASSIVE"} if background else {}), **os.environ}
     report = folder.path / "trainer.log"
@@ -80,7 +80,8 @@ def run_trainer(folder: RoundFolder, progress: Progress, stop: threading.Event, 
 
 def _messages(pipe: IO[bytes], should_stop: Callable[[], bool]) -> Iterator[dict]:
     """The JSON lines that the trainer writes."""
-    pending, heard = b"", time.monotonic()
+    pending = b""
+    heard = time.monotonic()
     while not should_stop():
         if select.select([pipe], [], [], 0.2)[0]:
             if not (data := os.read(pipe.fileno(), 65536)):

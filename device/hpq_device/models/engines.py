@@ -11,12 +11,14 @@ from hpq_edge.system import end_with_parent
 
 
 def cache_of(folder: Path) -> Path:
-    """Named by content, because TensorRT's own key ignores the weights and would run another generation's engine."""
+    """The folder of a generation's engine. It is named by content: TensorRT's own key ignores the weights."""
     return folder / f"tensorrt-{bundle.read_manifest(folder).sha256}-{runtime.VERSION}-no-tf32"
 
 
 def built(folder: Path) -> Path | None:
-    return cache if ((cache := cache_of(folder)) / "built").exists() else None
+    """The folder of its engine, if that is ready."""
+    cache = cache_of(folder)
+    return cache if (cache / "built").exists() else None
 
 
 def forbid_tf32() -> None:

@@ -31,6 +31,8 @@ class Place(NamedTuple):
 
 
 class BlockKey(NamedTuple):
+    """Enough of a block to say which segment it belongs in."""
+
     generation: int
     first_id: int
     last_id: int

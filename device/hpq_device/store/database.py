@@ -16,6 +16,7 @@ BUSY_MILLISECONDS = 10_000
 CHECKPOINT_MILLISECONDS = 100  # the daemon's loop waits no longer than this for readers
 
 Connection = sqlite3.Connection
+DatabaseError = sqlite3.Error
 WRITE_ERRORS = (sqlite3.OperationalError, OSError)  # what a full, read-only or failing disk raises
 IN_STREAM = "(:stream IS NULL OR stream = :stream)"  # for use with `parameters_of`
 

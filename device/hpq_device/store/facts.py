@@ -7,6 +7,8 @@ from hpq_device.store.database import Connection
 
 
 class Fact(Enum):
+    """The names under which facts are stored."""
+
     FRAMES = "frames"  # ever stored
     DROPPED = "dropped"
     DELETED = "deleted"

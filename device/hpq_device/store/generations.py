@@ -23,6 +23,8 @@ _CHOOSE = "choose a whole one from `hpq-edge generations`, or raise kept_generat
 
 
 class StoredGeneration(NamedTuple):
+    """A generation's row."""
+
     number: int
     kept: Kept
     origin: str  # the kind of job that made it

@@ -10,6 +10,8 @@ from hpq_edge.errors import NotFoundError
 
 
 class StoredStream(NamedTuple):
+    """A stream's row."""
+
     name: str
     source: str
     frames: int  # ever stored

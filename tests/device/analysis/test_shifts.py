@@ -10,8 +10,8 @@ from hpq_device.daemon.scene_recorder import SceneRecorder
 from hpq_device.records import Frame
 from hpq_device.store import events, samples
 from hpq_device.store.database import connect
+from hpq_edge.appearance import cells_of
 from hpq_edge.encoder import Encoder
-from hpq_edge.looks import cells_of
 from hpq_edge.retrieval import unit
 from testbed.media import pictures
 

@@ -12,7 +12,7 @@ import numpy as np
 from hpq_device.analysis.observation import Observation, cells_of_all, features_of
 from hpq_device.analysis.shifts import shuffled, video
 from hpq_device.analysis.shifts.scene import SAME_LAYOUT_COSINE, Descriptors, Scene
-from hpq_edge import looks
+from hpq_edge import appearance
 
 CHECK_EVERY = 8  # frames of video
 CALM_FRAMES = video.LONGEST_WINDOW + 2 * CHECK_EVERY  # by then, all that led up to a still picture has been judged
@@ -132,7 +132,7 @@ def _without_blanks(observations: list[Observation]) -> list[Observation]:
     """Blank frames say nothing of any scene, and are nothing to learn from."""
     if not observations:
         return []
-    blanks = looks.blank(cells_of_all(observations))
+    blanks = appearance.blank(cells_of_all(observations))
     return [
         each
         for each, is_blank in zip(observations, blanks, strict=True)
@@ -144,5 +144,5 @@ def _is_shuffled(window: list[Observation]) -> bool:
     if not shuffled.is_shuffled([observation.features for observation in window]):
         return False
     # A fixed camera's frames are independent too when they are minutes apart, but they clearly share a layout.
-    layouts = looks.layout(cells_of_all(window[-4:]))
+    layouts = appearance.layout(cells_of_all(window[-4:]))
     return bool(np.einsum("nd,nd->n", layouts[1:], layouts[:-1]).min() < 2 * SAME_LAYOUT_COSINE)

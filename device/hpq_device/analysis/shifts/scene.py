@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpq_device.analysis.observation import Observation, cells_of_all, features_of
-from hpq_edge import looks
+from hpq_edge import appearance
 
 FOUNDING_FRAMES = 300  # only a video scene's first frames become landmarks: later ones would follow a slow change
 LANDMARK_STRIDE = 12  # every so many of those is considered
@@ -19,7 +19,7 @@ DAY_TO_NIGHT = 2.2  # the least ratio of daylight between two scenes; dusk and e
 
 
 class Descriptors(NamedTuple):
-    """What frames are compared by, with a row for each frame. See `hpq_edge.looks` for the last three."""
+    """What frames are compared by, with a row for each frame. See `hpq_edge.appearance` for the last three."""
 
     features: np.ndarray
     layouts: np.ndarray
@@ -32,7 +32,7 @@ class Descriptors(NamedTuple):
 
     @classmethod
     def from_arrays(cls, features: np.ndarray, cells: np.ndarray) -> "Descriptors":
-        return cls(features, looks.layout(cells), looks.detail(cells), looks.daylight(cells))
+        return cls(features, appearance.layout(cells), appearance.detail(cells), appearance.daylight(cells))
 
 
 def is_day_and_night(one: np.ndarray, other: np.ndarray | np.floating) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from hpq_device.analysis.observation import Observation, features_of
 from hpq_device.analysis.shifts.scene import MAX_DISTANCE, SAME_LAYOUT_COSINE, Descriptors, Scene, is_day_and_night
-from hpq_edge import looks
+from hpq_edge import appearance
 
 FOREIGN_DISTANCE = 0.25  # one minus the cosine to the nearest landmark, past which a calm picture is foreign
 FRAMES_AFTER_CUT = 40  # so many foreign frames after a cut are a shift
@@ -32,7 +32,7 @@ def any_foreign(scene: Scene, newest: list[Observation]) -> bool:
     """A cheap test that is rarely true. Only then does the whole window need a look."""
     all_familiar = (features_of(newest) @ scene.landmarks.features.T).max(1).min() > 1 - FOREIGN_DISTANCE
     if all_familiar:
-        return bool(is_day_and_night(looks.daylight(newest[-1].cells[None]), scene.daylight)[0])
+        return bool(is_day_and_night(appearance.daylight(newest[-1].cells[None]), scene.daylight)[0])
     return bool(scene.foreign(Descriptors.of(newest), FOREIGN_DISTANCE).any())
 
 

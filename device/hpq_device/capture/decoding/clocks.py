@@ -26,6 +26,8 @@ SOCKET_BYTES = 128_000  # what is sure to fit there during a nap
 
 
 class Clock(Protocol):
+    """Times one video's pictures, in order."""
+
     def watch(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         """Passes the stream's packets on, and may learn from when they arrive."""
 

@@ -23,6 +23,8 @@ DRIFT_SECONDS = 0.5  # the count by durations may stray this far from the playli
 
 
 class Segment(NamedTuple):
+    """A piece of the stream, with its sequence number and the time at which it starts."""
+
     number: int
     start: float
     entry: m3u8.Segment

@@ -7,6 +7,8 @@ HEADER = struct.Struct("<BqdIII")  # kind, position, time, whole width and heigh
 
 
 class Message(enum.IntEnum):
+    """A message's kind, which is its header's first field."""
+
     FRAME = enum.auto()  # followed by its pixels
     PHOTO = enum.auto()  # likewise
     REPEAT = enum.auto()  # it has the pixels of the frame before

@@ -19,7 +19,10 @@ class Scaler:
 
     def __init__(self, size: int, turns: int, region: Region | None) -> None:
         """`turns` are the quarter turns anticlockwise that make the picture upright."""
-        self.size, self.turns, self.region = size, turns % 4, region
+        self.size = size
+        self.turns = turns % 4
+        self.region = region
+        # One for each step, since each keeps the set-up of its last conversion.
         self._scaler, self._colourer, self._sampler = VideoReformatter(), VideoReformatter(), VideoReformatter()
         self._shape: tuple[int, int, str] | None = None
         self._graph: av.filter.Graph | None = None
@@ -27,7 +30,8 @@ class Scaler:
 
     def trimmed(self, picture: av.VideoFrame) -> av.VideoFrame:
         """The picture cut to the region and thinned, as the other methods take it."""
-        if self._shape != (shape := (picture.width, picture.height, picture.format.name)):
+        shape = (picture.width, picture.height, picture.format.name)
+        if shape != self._shape:
             self._shape = shape
             self.whole_size = (picture.height, picture.width) if self.turns % 2 else (picture.width, picture.height)
             self._graph = self._trimming(picture)
@@ -41,6 +45,7 @@ class Scaler:
         return self._sampler.reformat(picture, side, side, "rgb24", interpolation="POINT", threads=1).to_ndarray()
 
     def scaled(self, picture: av.VideoFrame) -> np.ndarray:
+        """Upright RGB at the encoder's size."""
         # Scaling first and converting the small picture takes under half the time of doing both at once.
         planar = None if picture.format.is_planar and not picture.format.has_palette else "rgb24"
         small = self._scaler.reformat(picture, self.size, self.size, planar, threads=1)
@@ -51,15 +56,20 @@ class Scaler:
         return np.rot90(pixels, self.turns) if self.turns else pixels
 
     def _trimming(self, picture: av.VideoFrame) -> av.filter.Graph | None:
-        """Cuts the region out, and passes over rows while twice enough are left."""
-        filters, rows = [], picture.height
+        """The filters that cut the region out and drop rows, which makes a large picture much quicker to scale."""
+        filters = []
+        rows = picture.height
         if self.region:
             width, height = self.whole_size
             left, top, right, bottom = self.region.box(width, height)
             for _ in range(self.turns):  # back to the picture as it is stored
-                left, top, right, bottom, width, height = height - bottom, left, height - top, right, height, width
-            filters, rows = [("crop", f"{right - left}:{bottom - top}:{left}:{top}:exact=1")], bottom - top
-        while (rows := rows // 2) >= SPARE_ROWS * self.size:
+                left, top, right, bottom = height - bottom, left, height - top, right
+                width, height = height, width
+            rows = bottom - top
+            filters.append(("crop", f"{right - left}:{rows}:{left}:{top}:exact=1"))
+        while rows // 2 >= SPARE_ROWS * self.size:
+            rows //= 2
+            # Each keeps every other row. They alternate, so that the picture does not creep upwards.
             filters.append(("field", "bottom" if len(filters) % 2 else "top"))
         if not filters:
             return None

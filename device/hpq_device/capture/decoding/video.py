@@ -9,7 +9,7 @@ from typing import Any
 import av
 
 from hpq_device.capture.decoding.clocks import Clock, frame_period
-from hpq_device.capture.decoding.repeats import Repeats
+from hpq_device.capture.decoding.repeats import RepeatDetector
 from hpq_device.capture.decoding.request import Decoding
 from hpq_device.capture.decoding.scaling import Scaler
 from hpq_device.capture.sources import Source
@@ -65,20 +65,24 @@ class Video(contextlib.AbstractContextManager["Video"]):
         self.container.close()
 
     def frames(self, clock: Clock) -> Iterator[Frame]:
-        decoding, position = self.decoding, -1
-        finder: Repeats | None = None
+        """The frames that the request wants, each with its time by that clock."""
+        decoding = self.decoding
+        position = -1
+        detector: RepeatDetector | None = None
         for position, picture in enumerate(self._pictures(clock)):
-            taken = clock.time_of(picture, finder is not None and finder.calm > CALM_FRAMES)
+            taken = clock.time_of(picture, detector is not None and detector.repeats > CALM_FRAMES)
             if not decoding.wants(position, taken):
                 continue
-            if finder is None or finder.scaler.size != decoding.size:
-                finder = Repeats(Scaler(decoding.size, round(picture.rotation / 90), self.source.region))
-            scaler = finder.scaler
+            if detector is None or detector.scaler.size != decoding.size:
+                detector = RepeatDetector(Scaler(decoding.size, round(picture.rotation / 90), self.source.region))
+            scaler = detector.scaler
             trimmed = scaler.trimmed(picture)
-            fresh = finder.pixels_if_moved(trimmed) if decoding.request.repeats else scaler.scaled(trimmed)
+            fresh = detector.pixels_if_moved(trimmed) if decoding.request.repeats else scaler.scaled(trimmed)
             if fresh is not None:
                 pixels = fresh
-            yield Frame(pixels, taken, self.source.shown, position, False, fresh is None, scaler.whole_size)
+            yield Frame(
+                pixels, taken, self.source.shown, position, is_repeat=fresh is None, whole_size=scaler.whole_size
+            )
         if position < 0:
             raise unreadable(self.source, "no video in it")
 

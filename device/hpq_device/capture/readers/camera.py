@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 
 class CameraReader(Reader):
+    """A source that is opened again when it ends. A URL may turn out to be a recording, which is read once."""
+
     def __init__(self, source: Source, options: ReaderOptions, size: int) -> None:
         super().__init__(source, options, size)
         self._frames = streams.frames_of(options.state.db, source.name)

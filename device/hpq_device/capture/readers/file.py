@@ -11,6 +11,8 @@ log = logging.getLogger(__name__)
 
 
 class FileReader(Reader):
+    """One file, of which only the unread part is decoded."""
+
     def read(self) -> None:
         file = self._unread(require_present(self.source).location)
         if file is None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from hpq_device.capture.folder_watch import FolderWatch
-from hpq_device.capture.known_files import version_of
+from hpq_device.capture.known_files import is_link_between, version_of
 from hpq_device.capture.queue import BATCH_FRAMES
 from hpq_device.capture.readers.base import ReaderOptions
 from hpq_device.capture.readers.file import FileReader
@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class FolderReader(FileReader):
+    """A folder's files, each read as `FileReader` reads one. A bad file is skipped, and a lost folder waited for."""
+
     def __init__(self, source: Source, options: ReaderOptions, size: int) -> None:
         super().__init__(source, options, size)
         mount = streams.mount_of(options.state.db, source.name)
@@ -90,9 +92,7 @@ class FolderReader(FileReader):
         photos: list[KnownFile] = []
         while ready and len(photos) < BATCH_FRAMES and named_as_image(PurePath(next(iter(ready)))):
             photo = self._take_unread()
-            if photo and any(
-                photo.version == other.version for other in photos
-            ):  # a link, which is known once that is read
+            if photo and any(is_link_between(photo, other) for other in photos):  # it is known once that one is read
                 ready[photo.path] = None
                 break
             if photo:
