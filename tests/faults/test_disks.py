@@ -49,8 +49,9 @@ def test_a_disk_that_turns_read_only_costs_no_frame_of_a_file(state, tmp_path):
         wait_for(lambda: "cannot be written" in server.get("/healthz").text)
         assert server.post("/v1/search", content=to_jpeg(pictures(1)[0])).json()["hits"]
         switch.unlink()
-        wait_for(lambda: "clip has ended" in server.log.read_text())
-        status = wait_for(lambda: server.get("/healthz").status_code == 200 and server.status())
+        wait_for(lambda: server.get("/healthz").status_code == 200)
+        wait_for(lambda: server.stream_status("clip")["condition"] == "ended")
+    [status] = cli("status", "--state", state)
     assert [stream["frames"] for stream in status["streams"] if stream["name"] == "clip"] == [150]
     assert status["dropped"] > 0
 

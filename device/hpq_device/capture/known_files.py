@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
+from hpq_device.capture.decoding.request import Download
 from hpq_device.capture.sources import Source, require_present
 from hpq_device.records import FileProgress, FileVersion, KnownFile
 from hpq_device.store import files
@@ -19,6 +20,7 @@ from hpq_edge.times import named_time
 
 BLOCK_BYTES, BLOCKS = 1 << 16, 64  # a larger video is known by this many blocks, spread evenly over it
 MIDDLE_BYTES = 1 << 14
+LIVE_PLAYLIST = b"live"  # in place of a hash
 RECENT_FILES = 2048  # more than are read between two commits
 
 
@@ -71,17 +73,25 @@ class KnownFiles:
             return file._replace(progress=shorter.progress._replace(finished=False))
         return file._replace(progress=self._marked_progress(file)) if self._has_marks else file
 
-    def recognise_download(self, shown: str, content: bytes, microseconds: int | None) -> KnownFile:
+    def recognise_download(self, shown: str, download: Download) -> KnownFile:
         """Likewise for a recording on a server."""
-        file = KnownFile(self._stream, shown, FileVersion(0, 0, 0), content, None)
+        file = KnownFile(self._stream, shown, FileVersion(0, download.size, 0), download.content, download.beginning)
         for earlier in self._with_content(file):
             if earlier.stream == self._stream:
                 return file._replace(progress=earlier.progress)
-        if self._has_marks and not self.at(shown):
-            return file._replace(
-                progress=files.marked_progress(self._state.db, self._stream, mark(shown, microseconds))
-            )
+        last = self.at(shown)
+        if last is None:
+            old_mark = mark(shown, download.microseconds)
+            return file._replace(progress=files.marked_progress(self._state.db, self._stream, old_mark))
+        if last.content == LIVE_PLAYLIST and download.beginning is None:  # it was read as it went, and has now ended
+            return file._replace(progress=FileProgress(finished=True))
+        if last.middle and last.middle == file.middle and last.version.size < download.size:
+            return file._replace(progress=last.progress._replace(finished=False))
         return file
+
+    def live_playlist(self, shown: str) -> KnownFile:
+        """The record that a playlist is being read live."""
+        return KnownFile(self._stream, shown, FileVersion(0, 0, 0), LIVE_PLAYLIST, None)
 
     def _with_content(self, file: KnownFile) -> Iterator[KnownFile]:
         if recent := self._by_content.get(file.content):

@@ -153,7 +153,6 @@ class Streams:
         if delivery.mount:  # the folder has been surveyed
             streams.set_mount(self._db, name, delivery.mount)
             files.forget(self._db, delivery.forgotten_files)
-            files.forget_marks(self._db, name)
         if delivery.files:
             files.put(self._db, delivery.files.values())
 

@@ -81,12 +81,6 @@ def marked_progress(db: Connection, stream: str, mark: bytes) -> FileProgress:
     return FileProgress(row["frames"], bool(row["finished"])) if row else FileProgress()
 
 
-def forget_marks(db: Connection, stream: str) -> None:
-    """Once every file of the stream's folder has been seen, and has a row of its own."""
-    if has_marks(db, stream):
-        db.execute("DELETE FROM file_marks WHERE stream = ?", (stream,))
-
-
 def _known_file(row: sqlite3.Row) -> KnownFile:
     version = FileVersion(row["inode"], row["size"], row["modified"])
     progress = FileProgress(row["frames"], bool(row["finished"]), row["start"], tuple(json.loads(row["newest"])))

@@ -158,6 +158,32 @@ def test_a_recording_that_is_replaced_by_one_of_equal_length_is_read(state, tmp_
 
 
 @needs("ffmpeg")
+def test_a_recording_that_grows_on_a_server_is_stored_once(state, tmp_path):
+    plain = write_video(tmp_path / "plain.mp4", pictures(150, size=128))
+    whole = ffmpeg("-i", plain, "-c", "copy", tmp_path / "now.ts").read_bytes()
+    with files_of(tmp_path) as url:
+        (tmp_path / "now.ts").write_bytes(whole[: len(whole) // 2])
+        assert 0 < ingest(state, f"{url}/now.ts")["frames"] < 150
+        (tmp_path / "now.ts").write_bytes(whole)
+        assert ingest(state, f"{url}/now.ts")["frames"] == 150
+
+
+@needs("ffmpeg")
+def test_a_finished_playlist_is_a_recording_unless_it_was_read_live(state, tmp_path):
+    plain = write_video(tmp_path / "plain.mp4", pictures(45))
+    playlist = ffmpeg("-i", plain, "-c", "copy", "-hls_time", 1, "-hls_segment_type", "fmp4", tmp_path / "s.m3u8")
+    ended = playlist.read_text()
+    with files_of(tmp_path) as url:
+        assert [ingest(state, f"whole={url}/s.m3u8")["frames"] for _ in range(2)] == [45, 45]
+        playlist.write_text(ended[: ended.rindex("#EXTINF")])
+        with running_daemon(state, "--stream", f"live={url}/s.m3u8", "--no-train") as server:
+            time.sleep(3)
+            playlist.write_text(ended)
+            wait_for(lambda: server.stream_status("live")["condition"] == "watching" and server.frames("live"))
+        assert ingest(state, f"live={url}/s.m3u8")["frames"] == 90
+
+
+@needs("ffmpeg")
 def test_live_fragmented_mp4_loses_nothing_to_a_reconnect_and_keeps_its_spacing(state, tmp_path):
     clip, connections = write_video(tmp_path / "clip.mp4", pictures(60)), itertools.count()
 

@@ -18,7 +18,7 @@ HOUR = 3600
 def write_recordings(folder, scratch):
     """Returns each file with its pictures and its true start."""
     images = [pictures(30, scene, size=160, step=5) for scene in (0, 1, 3)]
-    images.append([np.rot90(image) for image in images[1]])
+    images.append([255 - np.rot90(image) for image in images[2]])
     plain = [write_video(scratch / f"{number}.mp4", clip, rate=10) for number, clip in enumerate(images)]
     folder.mkdir()
     tag = ("-metadata", f"creation_time={time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime(NOON + 2 * HOUR))}")

@@ -11,7 +11,7 @@ import m3u8
 
 from hpq_device.capture.decoding.clocks import RecordingClock
 from hpq_device.capture.decoding.http import Server
-from hpq_device.capture.decoding.request import Decoding, Opening
+from hpq_device.capture.decoding.request import Decoding, Download, Opening
 from hpq_device.capture.decoding.video import Pipe, unreadable
 from hpq_device.records import Frame
 
@@ -34,13 +34,9 @@ class Segment(NamedTuple):
 def frames(decoding: Decoding, server: Server) -> Iterator[Frame]:
     playlist = _Playlist(decoding, server)
     if playlist.entries.is_endlist:
-        content = hashlib.sha256(playlist.text).digest()[:16]
-        decoding.opened(Opening(live=False, content=content, microseconds=round(playlist.seconds * 1e6)))
-        if content == decoding.request.known_content:
-            return
-        segments = iter(playlist.timed(playlist.dated_end() or time.time()))
+        segments = _recording(decoding, playlist)
     else:
-        decoding.opened(Opening(live=True, keeps_frames=True))
+        decoding.opened(Opening(live=True, is_playlist=True))
         segments = playlist.follow()
     position = fetched = 0
     last_number: int | None = None
@@ -61,6 +57,17 @@ def frames(decoding: Decoding, server: Server) -> Iterator[Frame]:
             for frame in video.frames(RecordingClock(video.stream, start)):
                 yield frame._replace(position=position)
                 position += 1
+
+
+def _recording(decoding: Decoding, playlist: "_Playlist") -> Iterator[Segment]:
+    """The segments of a playlist that has ended, unless it is known."""
+    segments = playlist.timed(playlist.dated_end() or time.time())
+    if not segments:
+        raise unreadable(decoding.source, "its playlist is empty")
+    microseconds = round(playlist.seconds * 1e6)
+    content = hashlib.sha256(b"%d" % microseconds + playlist.fetch(segments[0].entry)).digest()[:16]
+    decoding.opened(Opening(live=False, is_playlist=True, download=Download(content, None, 0, microseconds)))
+    return iter([] if content == decoding.request.known_content else segments)
 
 
 def _runs(segments: Iterator[Segment]) -> Iterator[tuple[float, Iterator[Segment]]]:
@@ -183,8 +190,8 @@ class _Playlist:
     def _load(self) -> None:
         with self._server.get(self._address) as response:
             self._base: str = response.url
-            self.text = self._server.rest_of(response)
+            text = self._server.rest_of(response)
         try:
-            self.entries = m3u8.loads(self.text.decode("utf-8-sig", errors="replace"))
+            self.entries = m3u8.loads(text.decode("utf-8-sig", errors="replace"))
         except (ValueError, KeyError, IndexError) as error:
             raise unreadable(self._decoding.source, "its playlist is damaged") from error

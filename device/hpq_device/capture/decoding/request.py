@@ -25,13 +25,21 @@ class Request(NamedTuple):
     first_tick: int = 0  # the demo goes on from here
 
 
+class Download(NamedTuple):
+    """What a recording on a server is known by."""
+
+    content: bytes  # a hash of its start and its length
+    beginning: bytes | None  # a hash that stays while it grows
+    size: int
+    microseconds: int | None = None
+
+
 class Opening(NamedTuple):
     """What a camera or a URL turned out to be."""
 
     live: bool
-    keeps_frames: bool = False  # the server holds a live source's frames until they are fetched, so none need drop
-    content: bytes | None = None  # a hash, for a recording on a server
-    microseconds: int | None = None  # that recording's length
+    is_playlist: bool = False  # the server holds a live one's frames until they are fetched, so none need drop
+    download: Download | None = None
 
 
 class Decoding:

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from hpq_device.capture.decoding import clocks, hls
 from hpq_device.capture.decoding.http import RemoteFile, Response, Server
-from hpq_device.capture.decoding.request import Decoding, Opening
+from hpq_device.capture.decoding.request import Decoding, Download, Opening
 from hpq_device.capture.decoding.video import Pipe, Video
 from hpq_device.records import Frame
 from hpq_edge.images import JPEG_END, JPEG_START, read_image
@@ -23,6 +23,7 @@ from hpq_edge.images import JPEG_END, JPEG_START, read_image
 SNAPSHOT_FPS = 1.0  # unless `fps` is set
 IMAGE_STARTS = (JPEG_START, b"\x89PNG", b"BM")
 HEAD_BYTES = 1 << 18  # a recording is known by these and its length
+BEGINNING = slice(1024, 17_408)  # these stay while it grows; a recorder rewrites the first few
 # With no stated length, a body that ends within these seconds, or brings these bytes in them, is no camera's.
 TRIAL_SECONDS, TRIAL_BYTES = 1.5, 32_000_000
 ENDLESS_LENGTH = 2**31 - 1  # some cameras state this length, or more, for a stream that has none
@@ -92,9 +93,11 @@ def _live_frames(decoding: Decoding, pipe: Pipe) -> Iterator[Frame]:
 def _recorded_frames(
     decoding: Decoding, server: Server, response: Response, head: bytes, length: int | None
 ) -> Iterator[Frame]:
-    content = hashlib.sha256(f"{length}".encode() + head[:HEAD_BYTES]).digest()[:16]
+    size = length or min(len(head), TRIAL_BYTES)
+    content = hashlib.sha256(b"%d" % size + head[:HEAD_BYTES]).digest()[:16]
+    download = Download(content, hashlib.sha256(head[BEGINNING]).digest()[:16], size)
     if content == decoding.request.known_content:
-        decoding.opened(Opening(live=False, content=content))
+        decoding.opened(Opening(live=False, download=download))
         return
     with contextlib.ExitStack() as stack:
         if length:
@@ -106,7 +109,7 @@ def _recorded_frames(
         else:
             video = stack.enter_context(Pipe(itertools.chain([head], server.chunks(response))).video(decoding))
         microseconds = video.container.duration
-        decoding.opened(Opening(live=False, content=content, microseconds=microseconds))
+        decoding.opened(Opening(live=False, download=download._replace(microseconds=microseconds)))
         name = PurePath(unquote(urlsplit(server.address).path))
         start = clocks.recording_start(video.stream, name, lambda: _modified(response) - (microseconds or 0) / 1e6)
         yield from video.frames(clocks.RecordingClock(video.stream, start))

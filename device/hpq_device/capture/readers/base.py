@@ -14,6 +14,13 @@ from hpq_device.records import Condition, Frame, KnownFile
 from hpq_device.store.folder import State
 from hpq_edge.settings import DaemonSettings
 
+REST_PER_SECOND_READ, MOST_REST_SECONDS = 5, 120.0
+
+
+def rest_after(seconds: float) -> float:
+    """How long to leave a video alone after reading it for that long. One that grows is decoded anew each time."""
+    return min(REST_PER_SECOND_READ * seconds, MOST_REST_SECONDS)
+
 
 @dataclass(frozen=True)
 class ReaderOptions:
@@ -92,7 +99,7 @@ class Reader(threading.Thread):
                 self._deliver(frame, file)
             file = file._replace(progress=file.progress._replace(finished=True))
         finally:
-            if file.progress.frames:
+            if file.progress.frames or file.progress.finished:
                 self._record(file)
 
     def _record(self, file: KnownFile) -> None:

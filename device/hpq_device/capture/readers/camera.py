@@ -5,16 +5,16 @@ import logging
 import time
 from collections.abc import Iterator
 
-from hpq_device.capture.decoding.request import Opening, Request
-from hpq_device.capture.readers.base import Reader, ReaderOptions
+from hpq_device.capture.decoding.request import Download, Opening, Request, is_unread
+from hpq_device.capture.readers.base import Reader, ReaderOptions, rest_after
 from hpq_device.capture.sources import Source, by_device_id
-from hpq_device.records import Condition, Frame
+from hpq_device.records import Condition, FileProgress, Frame
 from hpq_device.store import streams
 from hpq_edge.errors import UserError
 
 FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 0.25, 2.0
 STALL_SECONDS = 3.0
-RECHECK_SECONDS = 10.0  # a recording on a server may be replaced by another
+RECHECK_SECONDS = 10.0  # a recording on a server may grow, or be replaced by another
 log = logging.getLogger(__name__)
 
 
@@ -36,6 +36,7 @@ class CameraReader(Reader):
     def read(self) -> None:
         delay = FIRST_RETRY_SECONDS
         while True:
+            began = time.monotonic()
             try:
                 opening = self._read_until_it_ends()
                 if self.options.once:
@@ -43,7 +44,7 @@ class CameraReader(Reader):
                 if opening.live:
                     raise UserError(f"{self.source.shown} ended its stream.")
                 self.trouble, self._condition = None, "watching"
-                self.queue.pause(RECHECK_SECONDS)
+                self.queue.pause(max(RECHECK_SECONDS, rest_after(time.monotonic() - began)))
             except UserError as error:
                 self.queue.pause(0)  # the decoder may have been stopped on purpose
                 if self.options.once:
@@ -73,12 +74,14 @@ class CameraReader(Reader):
         opening = self.decoder.opening
         assert opening
         self.live = opening.live
-        if opening.content:
-            self._read_recording(opening, itertools.chain(first, frames))
+        if opening.download:
+            self._read_download(opening.download, itertools.chain(first, frames))
             return opening
+        if opening.is_playlist:
+            self._record(self._known.live_playlist(self.source.shown))
         for frame in itertools.chain(first, frames):
             if opening.live:
-                self.queue.put(frame, may_drop=not opening.keeps_frames, urgent=not frame.is_repeat)
+                self.queue.put(frame, may_drop=not opening.is_playlist, urgent=not frame.is_repeat)
                 self.trouble, self._condition = None, "reading"
             else:
                 self._deliver(frame)
@@ -86,16 +89,24 @@ class CameraReader(Reader):
             self._frames += 1
         return opening
 
-    def _read_recording(self, opening: Opening, frames: Iterator[Frame]) -> None:
-        assert opening.content
-        if opening.content == self._finished_content:
+    def _read_download(self, download: Download, frames: Iterator[Frame]) -> None:
+        if download.content == self._finished_content:
             return
-        file = self._known.recognise_download(self.source.shown, opening.content, opening.microseconds)
+        file = self._known.recognise_download(self.source.shown, download)
         if file.progress.finished:
             log.info("%s was read before; give --read-again with its URL to store it anew.", self.source.shown)
             self.decoder.close()
             self._record(file)
         else:
-            read = file.progress.frames
-            self._deliver_file(file, (frame for frame in frames if frame.position >= read))
-        self._finished_content = opening.content
+            self._deliver_file(file, _unread_frames(file.progress, frames))
+        self._finished_content = download.content
+
+
+def _unread_frames(progress: FileProgress, frames: Iterator[Frame]) -> Iterator[Frame]:
+    """Those of a download's frames that are new, on the clock of its first reading."""
+    shift = 0.0
+    for frame in frames:
+        if frame.position == 0 and progress.start is not None:
+            shift = progress.start - frame.time
+        if is_unread(progress, frame.position, frame.time + shift):
+            yield frame._replace(time=frame.time + shift)

@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from hpq_device.capture.folder_watch import FolderWatch
 from hpq_device.capture.known_files import is_link_between, version_of
 from hpq_device.capture.queue import BATCH_FRAMES
-from hpq_device.capture.readers.base import ReaderOptions
+from hpq_device.capture.readers.base import ReaderOptions, rest_after
 from hpq_device.capture.readers.file import FileReader
 from hpq_device.capture.sources import Source
 from hpq_device.records import Condition, FileProgress, Frame, KnownFile
@@ -21,8 +21,6 @@ from hpq_edge.folders import report_skipped
 from hpq_edge.images import named_as_image
 
 HUNG_SECONDS = 60.0  # a look that takes this long is stuck on a network share
-# A video that grows is decoded from its start each time, so it must rest for a multiple of what that took.
-REST_PER_SECOND_READ, MOST_REST_SECONDS = 5, 120.0
 SURVEY_FILES = 64  # after this many files, those that have left the folder are considered for forgetting
 log = logging.getLogger(__name__)
 
@@ -128,7 +126,7 @@ class FolderReader(FileReader):
         with self._skipping(file.path):
             self._deliver_file(file, self._looking_meanwhile(self.decoder.frames(self._request(file))))
             self._succeeded(file.path)
-        self._watch.slow_down(file.path, min(REST_PER_SECOND_READ * (time.monotonic() - began), MOST_REST_SECONDS))
+        self._watch.slow_down(file.path, rest_after(time.monotonic() - began))
 
     def _looking_meanwhile(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         """So that files which come and go during a long video are counted."""

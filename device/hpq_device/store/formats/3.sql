@@ -17,7 +17,7 @@ DELETE FROM facts WHERE name IN ('archive_bytes', 'daemon', 'watch_changes');
 INSERT INTO facts SELECT 'code_bytes', coalesce(sum(bytes), 0) FROM blocks;
 INSERT INTO facts SELECT 'picture_bytes', coalesce(sum(length(image)), 0) FROM thumbnails;
 
--- Files are known by their content. The old rows hold only hashes, and give way as their files are seen again.
+-- Files are known by their content. The old rows hold only hashes of paths, so they stay as they are.
 ALTER TABLE files RENAME TO file_marks;
 CREATE TABLE files (
     id INTEGER PRIMARY KEY, stream TEXT NOT NULL, path BLOB NOT NULL, content BLOB NOT NULL, middle BLOB,
