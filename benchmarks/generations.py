@@ -18,8 +18,8 @@ import numpy as np
 from common import hpq_edge, print_table, serving, store_codes
 from hpq_device.models.cache import Models
 from hpq_device.records import Selection
+from hpq_device.search.crops import Crop
 from hpq_device.search.service import SearchService
-from hpq_device.search.snapshots import Cut
 from hpq_device.store import samples
 from hpq_device.store.folder import State
 from hpq_edge.evaluation import scores
@@ -58,7 +58,7 @@ def stream(state, name, folder):
 
 def mean_ap(state, data, queries, labels_of, stream=None):
     search = SearchService(Models(State(state)))
-    hits = (search.by_picture([(Cut(None), data.test.images[query])], DEPTH, Selection(stream)) for query in queries)
+    hits = (search.by_picture([(Crop(None), data.test.images[query])], DEPTH, Selection(stream)) for query in queries)
     labels = np.array([[labels_of[hit.stream][hit.frame] for hit in some] for some in hits])
     return scores.mean_average_precision(labels, data.test.labels[queries], np.arange(len(data.classes)))
 

@@ -102,7 +102,7 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
         about("`camera0`, `csi0`, an rtsp:// or http:// URL, a video, a folder or `demo`; or NAME=that."),
     ] = ()
     region: Annotated[
-        tuple[str, ...], about("Cut out before scaling: WIDTHxHEIGHT+LEFT+TOP in pixels or per cent; or NAME=that.")
+        tuple[str, ...], about("Crop out before scaling: WIDTHxHEIGHT+LEFT+TOP in pixels or per cent; or NAME=that.")
     ] = ()
     csi_pipeline: Annotated[str, about("The GStreamer source behind `csi0`; `{sensor}` stands for the number.")] = (
         "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),width=1280,height=720 ! nvvidconv"

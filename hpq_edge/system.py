@@ -1,4 +1,4 @@
-"""What the daemon and its children ask of Linux."""
+"""What a process asks of Linux: to end with its parent, file limits, memory tuning, and systemd's notices."""
 
 import contextlib
 import ctypes

@@ -16,8 +16,8 @@ from hpq_device.jobs import rounds
 from hpq_device.models import health
 from hpq_device.models.cache import Models
 from hpq_device.records import Selection
+from hpq_device.search.crops import Crop
 from hpq_device.search.service import SearchService
-from hpq_device.search.snapshots import Cut
 from hpq_device.store import budget, generations, samples
 from hpq_device.store.folder import State
 from hpq_device.store.status import read_status
@@ -49,7 +49,7 @@ def check_whole(path):
         assert budget.used_bytes(db) == db.execute(sizes).fetchone()[0]
         status = read_status(state)
         assert status.frames == db.execute("SELECT coalesce(max(last_frame) + 1, 0) FROM blocks").fetchone()[0]
-        hits = SearchService(Models(state)).by_picture([(Cut(None), pictures(1)[0])], 10_000, Selection())
+        hits = SearchService(Models(state)).by_picture([(Crop(None), pictures(1)[0])], 10_000, Selection())
         assert {hit.generation for hit in hits} == {row[0] for row in db.execute("SELECT generation FROM blocks")}
     return status
 

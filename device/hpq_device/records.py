@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # `status` and the client start faster without it
 
 Condition = Literal["opening", "reading", "watching", "waiting", "stalled", "ended", "failed", "closed"]
 DOWN: tuple[Condition, ...] = ("waiting", "stalled", "failed")
+REST_OF_SECOND = 0.9995  # times are kept to the millisecond, and any later one rounds to the next second
 
 
 class Frame(NamedTuple):
@@ -37,6 +38,11 @@ class FileVersion(NamedTuple):
     inode: int
     size: int
     modified: int  # nanoseconds
+
+    @property
+    def size_and_time(self) -> tuple[int, int]:
+        """The part that stays when a disk is mounted again, which can change inodes."""
+        return self.size, self.modified
 
 
 class FileProgress(NamedTuple):
@@ -74,7 +80,7 @@ class Selection(Struct, frozen=True):
     @property
     def end(self) -> float:
         """The last instant that is selected."""
-        return self.until + 0.9995 if self.until % 1 == 0 else self.until
+        return self.until + REST_OF_SECOND if self.until % 1 == 0 else self.until
 
     @property
     def is_timed(self) -> bool:

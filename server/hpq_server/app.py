@@ -16,19 +16,18 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from hpq_device.daemon.view import DaemonView
-from hpq_edge.errors import BusyError, NotFoundError, TooLargeError, UserError
+from hpq_edge.errors import UserError
 from hpq_edge.system import lack_of_files
 from hpq_server.http import openapi
 from hpq_server.http.access import Access
 from hpq_server.http.connections import IdleConnections
 from hpq_server.http.endpoints import Responder, Workers
-from hpq_server.http.wire import OverloadedError, reply
+from hpq_server.http.wire import reply
 from hpq_server.page import page
 from hpq_server.routes import archive, inference, learning, monitoring, watches
 from hpq_server.service import Service
 
 ENDPOINTS = [*archive.route, *monitoring.route, *watches.route, *learning.route, *inference.route]
-STATUSES: dict[type, int] = {NotFoundError: 404, BusyError: 409, TooLargeError: 413, OverloadedError: 503}
 SHUTDOWN_SECONDS = 2
 # No other site may embed a reply, and no browser may keep one.
 HEADERS = [
@@ -97,6 +96,8 @@ def _error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         message = f"{error.detail}: {request.method} {request.scope['path']}; /openapi.json lists the routes."
         return reply(request, {"error": message}, error.status_code, error.headers)
-    if isinstance(error, UserError | ClientDisconnect):
-        return reply(request, {"error": str(error)}, STATUSES.get(type(error), 400))
+    if isinstance(error, UserError):
+        return reply(request, {"error": str(error)}, error.status)
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=400)  # nobody reads it
     return reply(request, {"error": f"The server failed; {lack_of_files() or 'the cause is in its log'}."}, 500)

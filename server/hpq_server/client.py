@@ -1,9 +1,8 @@
 """A typed client for the server. It needs neither torch nor ONNX Runtime."""
 
 import contextlib
-import functools
 import io
-import os
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from os import PathLike
@@ -21,6 +20,7 @@ from hpq_edge.images import Picturelike, each_of, upright_rgb
 from hpq_server import shapes
 
 Shape = TypeVar("Shape")
+TIMEOUT_SECONDS = 130  # the server itself gives up on a stuck daemon after 120
 
 
 class ServerError(UserError):
@@ -32,12 +32,12 @@ class ServerError(UserError):
 
 
 class Client:
-    """A connection to a daemon, with a method for each route.
+    """A connection to a daemon, with a method for each route under /v1.
 
     An image is a path, a file's bytes, a Pillow image or a uint8 RGB array.
     """
 
-    def __init__(self, url: str = "http://127.0.0.1:8470", token: str = "", timeout: float = 130) -> None:
+    def __init__(self, url: str = "http://127.0.0.1:8470", token: str = "", timeout: float = TIMEOUT_SECONDS) -> None:
         headers = {"Accept": "application/msgpack"} | ({"Authorization": f"Bearer {token}"} if token else {})
         url = url if "://" in url else f"http://{url}"
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout, trust_env=False)
@@ -152,8 +152,16 @@ class Client:
     def backup(self, tar_file: str | PathLike[str]) -> None:
         """Saves a copy of the state folder as a tar file, which unpacks to a folder that `--state` opens."""
         reply = self._send("GET", "/v1/backup", streamed=True)
-        with contextlib.closing(reply), open(tar_file, "wb", opener=functools.partial(os.open, mode=0o600)) as file:
-            file.writelines(reply.iter_bytes())
+        # An earlier backup of that name is replaced only by a whole one.
+        with contextlib.closing(reply), tempfile.TemporaryDirectory(dir=Path(tar_file).parent) as folder:
+            part = Path(folder, "backup.tar")
+            part.touch(0o600)
+            try:
+                with part.open("wb") as file:
+                    file.writelines(reply.iter_bytes())
+            except httpx.TransportError as error:
+                raise ServerError(f"The backup broke off ({error}); try again.", 0) from error
+            part.replace(tar_file)
 
     def _ask(self, shape: type[Shape], method: str, path: str, images: Any = None, **parameters: Any) -> Shape:
         return msgspec.msgpack.decode(self._send(method, path, images, **parameters).content, type=shape)

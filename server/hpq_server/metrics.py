@@ -41,7 +41,9 @@ class Metrics(Collector):
         yield GaugeMetricFamily("hpq_generation", "The live generation.", status.generation)
         yield GaugeMetricFamily("hpq_scenes", "Scenes seen.", status.scenes)
         yield GaugeMetricFamily("hpq_pool_samples", "Samples that wait for a round.", status.pool)
-        yield GaugeMetricFamily("hpq_training", "1 while a round runs.", status.training is not None)
+        yield GaugeMetricFamily(
+            "hpq_training", "1 while a round runs or retires generations.", status.training is not None
+        )
         yield GaugeMetricFamily("hpq_state_bytes", "The state folder's size.", status.bytes)
         replay = GaugeMetricFamily("hpq_replay_samples", "Images in the replay buffer.", labels=["stratum"])
         for stratum, count in status.replay.items():

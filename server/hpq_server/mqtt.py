@@ -58,10 +58,11 @@ class Publisher:
     @contextlib.contextmanager
     def publishing(self, daemon: DaemonView) -> Iterator[None]:
         db = daemon.models.state.db
-        published = facts.get(db, Fact.PUBLISHED_THROUGH)
-        if published is None:  # a new broker gets no history
+        published, broker = facts.get(db, Fact.PUBLISHED_THROUGH), f"{self._host}:{self._port}"
+        if published is None or facts.get(db, Fact.BROKER) not in (None, broker):  # a new broker gets no history
             published = events.last_id(db)
         daemon.note(Fact.PUBLISHED_THROUGH, published)
+        daemon.note(Fact.BROKER, broker)
         self._client.connect_async(self._host, self._port)
         self._client.loop_start()
         thread = threading.Thread(target=self._run, args=(daemon, published), name="mqtt", daemon=True)

@@ -35,7 +35,7 @@ class Service:
         return self.models.manifest(generation)
 
     def code_space(self, generation: int | None) -> Manifest:
-        """Likewise, for making codes. The generations that were last named here do not retire."""
+        """The `whole_manifest` in which a client wants codes. Those last named here do not retire."""
         manifest = self.whole_manifest(generation)
         if generation is not None:
             with self._in_use_lock:

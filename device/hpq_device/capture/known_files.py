@@ -18,8 +18,9 @@ from hpq_edge.folders import media_files
 from hpq_edge.images import named_as_image
 from hpq_edge.times import named_time
 
-BLOCK_BYTES, BLOCKS = 1 << 16, 64  # a larger video is known by this many blocks, spread evenly over it
+CHUNK_BYTES, CHUNKS = 1 << 16, 64  # a larger video is known by this many chunks, spread evenly over it
 MIDDLE_BYTES = 1 << 14
+MARKED_FROM, MARKED_BYTES = 1024, 1 << 14  # the part of a growing video that state format 2 knew it by
 LIVE_PLAYLIST = b"live"  # in place of a hash
 RECENT_FILES = 2048  # more than are read between two commits
 
@@ -33,9 +34,9 @@ def describe(stream: str, path: str) -> KnownFile:
     with open(path, "rb") as file:  # noqa: PTH123 (a large folder's paths are kept as text)
         version = version_of(os.fstat(file.fileno()))
         if named_as_image(PurePath(path)):
-            return KnownFile(stream, path, version, _hash_of_blocks(file, version.size, BLOCK_BYTES), None)
-        step = max(BLOCK_BYTES, (version.size - BLOCK_BYTES) // BLOCKS)
-        return KnownFile(stream, path, version, _hash_of_blocks(file, version.size, step), _middle(file, version.size))
+            return KnownFile(stream, path, version, _hash_of_chunks(file, version.size, CHUNK_BYTES), None)
+        step = max(CHUNK_BYTES, (version.size - CHUNK_BYTES) // CHUNKS)
+        return KnownFile(stream, path, version, _hash_of_chunks(file, version.size, step), _middle(file, version.size))
 
 
 class KnownFiles:
@@ -61,7 +62,7 @@ class KnownFiles:
 
     def recognise(self, path: str, last: KnownFile | None) -> KnownFile:
         """The file that is at this path now, with all that was read of it under any name. `last` is `at(path)`."""
-        if last and last.version[1:] == version_of(os.stat(path))[1:]:  # noqa: PTH116 (a remount changes inodes)
+        if last and last.version.size_and_time == version_of(os.stat(path)).size_and_time:  # noqa: PTH116
             return last
         file = describe(self._stream, path)
         if last and last.content == file.content:
@@ -74,7 +75,7 @@ class KnownFiles:
         return file._replace(progress=self._marked_progress(file)) if self._has_marks else file
 
     def recognise_download(self, shown: str, download: Download) -> KnownFile:
-        """Likewise for a recording on a server."""
+        """A recording on a server, with all that was read of it."""
         file = KnownFile(self._stream, shown, FileVersion(0, download.size, 0), download.content, download.beginning)
         for earlier in self._with_content(file):
             if earlier.stream == self._stream:
@@ -138,8 +139,8 @@ def marks_of(file: KnownFile) -> tuple[bytes, bytes]:
     A migration cannot turn them into known files, since only the file itself shows whose they are.
     """
     with Path(file.path).open("rb") as content:
-        beginning = content.read(17_408)[1024:]
-    return mark(file.path, *file.version[1:]), mark(file.path, file.version.inode, beginning.hex())
+        beginning = os.pread(content.fileno(), MARKED_BYTES, MARKED_FROM)
+    return mark(file.path, *file.version.size_and_time), mark(file.path, file.version.inode, beginning.hex())
 
 
 def _is_same_file(earlier: KnownFile, file: KnownFile) -> bool:
@@ -174,11 +175,11 @@ def _named_time(path: str) -> float | None:
     return named_time(PurePath(path))
 
 
-def _hash_of_blocks(file: BinaryIO, size: int, step: int) -> bytes:
+def _hash_of_chunks(file: BinaryIO, size: int, step: int) -> bytes:
     digest = hashlib.sha256(str(size).encode())
-    starts = [*range(0, size, step), *([size - BLOCK_BYTES] if step > BLOCK_BYTES else [])]
+    starts = [*range(0, size, step), *([size - CHUNK_BYTES] if step > CHUNK_BYTES else [])]
     for start in starts:
-        digest.update(os.pread(file.fileno(), min(BLOCK_BYTES, size - start), start))
+        digest.update(os.pread(file.fileno(), min(CHUNK_BYTES, size - start), start))
     return digest.digest()[:16]
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hpq_device.capture.finite import never_ends, source_frames
 from hpq_device.capture.sources import Source, configured, parse_source, require_present
 from hpq_device.records import Frame
-from hpq_device.search.snapshots import Cut, cuts_for
+from hpq_device.search.crops import Crop, crops_for
 from hpq_device.store.database import Connection
 from hpq_edge.console import live_line
 from hpq_edge.errors import UserError
@@ -32,25 +32,25 @@ def counted_frames(sources: list[Source], size: int, region: Region | None, shuf
             yield frame
 
 
-def typed_cut(call: Invocation, stream: str | None = None) -> Cut | None:
-    """The cut that `--region` asks for, which is made whatever the picture's shape."""
+def typed_crop(call: Invocation, stream: str | None = None) -> Crop | None:
+    """The crop that `--region` asks for, which is made whatever the picture's shape."""
     if "region" not in call.typed_settings:
         return None
     regions = named_regions(call.settings.daemon.region)
     if len(set(regions.values())) <= 1:
-        return Cut(next(iter(regions.values()), None))
+        return Crop(next(iter(regions.values()), None))
     if stream is None:
         raise UserError("A picture can be cut to one region only; give just the --region of the stream that it shows.")
-    return Cut(region_of(stream, regions))
+    return Crop(region_of(stream, regions))
 
 
 def sole_region(call: Invocation, db: Connection, model_size: int) -> Region | None:
     """For a command that names no stream: the typed region, or the one that a settings file gives all its streams."""
-    if cut := typed_cut(call):
-        return cut.region
+    if crop := typed_crop(call):
+        return crop.region
     regions = named_regions(call.settings.daemon.region)
     if len(regions) != 1 or ("" not in regions and len(call.settings.daemon.stream) > 1):
         return None
     [(stream, region)] = regions.items()
-    cuts = cuts_for(db, model_size, regions, stream or None)
-    return cuts[0].region if len(cuts) == 1 else StreamRegion(region.text, None, model_size)
+    crops = crops_for(db, model_size, regions, stream or None)
+    return crops[0].region if len(crops) == 1 else StreamRegion(region.text, None, model_size)

@@ -26,7 +26,7 @@ def search(
 ) -> None:
     """Find the stored moments nearest to each image or frame in these files and folders."""
     from hpq_device.cli.foreground import ensure_live_generation
-    from hpq_device.cli.inputs import counted_frames, finite_sources, typed_cut
+    from hpq_device.cli.inputs import counted_frames, finite_sources, typed_crop
     from hpq_device.models.cache import Models
     from hpq_device.search.service import SearchService
     from hpq_device.store import generations
@@ -41,10 +41,12 @@ def search(
         raise UserError(f"{state.path} holds nothing to search; run `hpq-edge daemon` first, or check --state.")
     ensure_live_generation(state, call.settings)
     service = SearchService(Models(state))
-    typed = typed_cut(call, stream_name)
-    cuts = [typed] if typed else service.cuts(selection, named_regions(call.settings.daemon.region))
-    for frames in zip(*(counted_frames(sources, service.picture_size(), cut.region) for cut in cuts), strict=True):
-        hits = service.by_picture([(cut, frame.pixels) for cut, frame in zip(cuts, frames, strict=True)], k, selection)
+    typed = typed_crop(call, stream_name)
+    crops = [typed] if typed else service.crops(selection, named_regions(call.settings.daemon.region))
+    for frames in zip(*(counted_frames(sources, service.picture_size(), crop.region) for crop in crops), strict=True):
+        hits = service.by_picture(
+            [(crop, frame.pixels) for crop, frame in zip(crops, frames, strict=True)], k, selection
+        )
         query = frames[0]
         lines = [_line(hit) for hit in hits] or ["  no stored moment passes"]
         call.emit({"query": query.source, "frame": query.position, "hits": hits}, "\n".join([query.title, *lines]))

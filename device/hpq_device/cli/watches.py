@@ -25,10 +25,10 @@ def watches(call: Invocation) -> None:
 def add(call: Invocation, name: str, files: tuple[str, ...]) -> None:
     """Name a few example images, in place of any watch of that name."""
     from hpq_device.cli.foreground import ensure_live_generation
-    from hpq_device.cli.inputs import counted_frames, finite_sources, typed_cut
+    from hpq_device.cli.inputs import counted_frames, finite_sources, typed_crop
     from hpq_device.daemon import changes, inbox
     from hpq_device.models.cache import Models
-    from hpq_device.search.snapshots import cuts_for
+    from hpq_device.search.crops import crops_for
     from hpq_edge.regions import named_regions
 
     sources = finite_sources(call, files)
@@ -36,13 +36,13 @@ def add(call: Invocation, name: str, files: tuple[str, ...]) -> None:
     state = State(call.state)
     ensure_live_generation(state, call.settings)
     size = Models(state).live_manifest().size[0]
-    typed = typed_cut(call)
-    cut_examples = []
-    for cut in [typed] if typed else cuts_for(state.db, size, named_regions(call.settings.daemon.region)):
-        frames = itertools.islice(counted_frames(sources, size, cut.region), stored.MAX_EXAMPLES + 1)
+    typed = typed_crop(call)
+    cropped_examples = []
+    for crop in [typed] if typed else crops_for(state.db, size, named_regions(call.settings.daemon.region)):
+        frames = itertools.islice(counted_frames(sources, size, crop.region), stored.MAX_EXAMPLES + 1)
         examples = [frame.pixels for frame in frames]
-        cut_examples.append((cut, examples))
-    inbox.submit(state, changes.PutWatch.of(name, cut_examples))
+        cropped_examples.append((crop, examples))
+    inbox.submit(state, changes.PutWatch.of(name, cropped_examples))
     call.emit({"name": name, "examples": len(examples)}, f"Watching for {name!r} (examples: {len(examples)}).")
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from hpq_device.jobs import retirement, rounds
 from hpq_device.models import health
 from hpq_device.records import RoundResult, Selection
-from hpq_device.search.snapshots import Cut
+from hpq_device.search.crops import Crop
 from hpq_device.store import database, deletion, generations, watches
 from hpq_device.store.database import Connection
 from hpq_device.store.deletion import DeletionProgress
@@ -57,7 +57,7 @@ class Change(Protocol[Answer]):
     """A request to write. Add a new kind to `AnyChange` too."""
 
     def apply(self, state: State, db: Connection) -> Applied[Answer]:
-        """Called by the folder's writer, which commits afterwards."""
+        """Called by the folder's writer, which commits afterwards. The inbox decodes the answer by this annotation."""
 
 
 class StoreRound(Struct, tag=True):
@@ -123,12 +123,12 @@ class PutWatch(Struct, tag=True):
     examples: dict[str, list[bytes]]  # JPEGs, by stream
 
     @classmethod
-    def of(cls, name: str, cut_examples: list[tuple[Cut, list[np.ndarray]]]) -> "PutWatch":
-        """Takes the examples once for each way in which the streams are cut."""
+    def of(cls, name: str, cropped_examples: list[tuple[Crop, list[np.ndarray]]]) -> "PutWatch":
+        """Takes the examples once for each of the streams' crops."""
         examples: dict[str, list[bytes]] = {}
-        for cut, images in cut_examples:
+        for crop, images in cropped_examples:
             watches.check(name, len(images))
-            streams = cut.streams if cut.region and cut.streams else [watches.ANY_STREAM]
+            streams = crop.streams if crop.region and crop.streams else [watches.ANY_STREAM]
             jpegs = list(map(to_jpeg, images))
             for stream in streams:
                 examples[stream] = jpegs

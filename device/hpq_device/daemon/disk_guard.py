@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import shutil
+import sys
 import time
 from collections.abc import Callable
 
@@ -48,7 +49,7 @@ class DiskGuard:
             self._cap = math.inf
             with contextlib.suppress(OSError), self._reserve.open("wb") as file:
                 os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
-        facts.update(self._db, Fact.BUDGET_BYTES, round(min(self._budget, 2**62)))
+        facts.update(self._db, Fact.BUDGET_BYTES, round(min(self._budget, sys.maxsize)))  # SQLite holds no more
         self._evict()
 
     def wait_until_writable(
@@ -87,7 +88,7 @@ class DiskGuard:
         database.rewind_log(self._db)
         with self._db:
             self._evict()
-            facts.add(self._db, Fact.RECOVERIES, 1)
+            facts.add(self._db, Fact.TRIAL_WRITES, 1)
 
     def _evict(self) -> None:
         budget.evict(self._db, self._budget)

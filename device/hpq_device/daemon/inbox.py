@@ -15,12 +15,11 @@ import msgspec
 from hpq_device.daemon.changes import AnyChange, Change, Effect
 from hpq_device.store.database import WRITE_ERRORS, Connection
 from hpq_device.store.folder import State, StateBusyError
-from hpq_edge.errors import NotFoundError, TooLargeError, UserError
+from hpq_edge.errors import UnavailableError, UserError
 from hpq_edge.files import write_whole
 
 PATIENCE_SECONDS = 120
 Answer = TypeVar("Answer")
-_ERRORS = {kind.__name__: kind for kind in (NotFoundError, TooLargeError)}  # those with an HTTP status of their own
 
 
 class _Reply(msgspec.Struct):
@@ -34,15 +33,20 @@ def submit(state: State, change: Change[Answer]) -> Answer:
     state.create()
     request = state.inbox / f"{uuid.uuid4().hex}.request"
     reply_file = request.with_suffix(".reply")
-    write_whole(request, msgspec.msgpack.encode(change))
     try:
+        write_whole(request, msgspec.msgpack.encode(change))
         _wait_for(state, reply_file)
         reply = msgspec.msgpack.decode(reply_file.read_bytes(), type=_Reply)
+    except WRITE_ERRORS as error:
+        raise _unwritable(state, error) from error
     finally:
-        request.unlink(missing_ok=True)
-        reply_file.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # a read-only disk refuses even to remove what is not there
+            request.unlink(missing_ok=True)
+            reply_file.unlink(missing_ok=True)
     if reply.error_type:
-        raise _ERRORS.get(reply.error_type, UserError)(reply.error)
+        kinds = {kind.__name__: kind for kind in UserError.__subclasses__()}
+        raise kinds.get(reply.error_type, UserError)(reply.error)
+    # Msgpack holds no types, so the answer is decoded as the X of the change's `apply(...) -> Applied[X]`.
     [answer_type] = get_args(get_type_hints(change.apply)["return"])
     return msgspec.msgpack.decode(reply.answer, type=answer_type)
 
@@ -66,9 +70,13 @@ def serve(state: State, db: Connection, take_effect: Callable[[Effect], None]) -
         except (UserError, FileNotFoundError, msgspec.DecodeError) as error:
             reply = _Reply(error_type=type(error).__name__, error=str(error))
         except WRITE_ERRORS as error:  # part of it may be committed, so a daemon must start afresh from the database
-            _answer(request, _Reply(error_type="OSError", error=f"{state.path} cannot be written ({error})."))
+            _answer(request, _Reply(error_type=UnavailableError.__name__, error=str(_unwritable(state, error))))
             raise
         _answer(request, reply)
+
+
+def _unwritable(state: State, error: Exception) -> UnavailableError:
+    return UnavailableError(f"{state.path} cannot be written ({error}); free some space, or make the disk writable.")
 
 
 def _answer(request: Path, reply: _Reply) -> None:
@@ -79,7 +87,7 @@ def _wait_for(state: State, reply_file: Path) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not reply_file.exists():
         if time.monotonic() > deadline:
-            raise UserError(f"The daemon on {state.path} does not answer; see `hpq-edge status`, and try again.")
+            raise UnavailableError(f"The daemon on {state.path} does not answer; see `hpq-edge status`, and try again.")
         with contextlib.suppress(StateBusyError), state.writing(patience=0.05) as db:
             serve(state, db, take_effect=lambda effect: None)
             deadline = 0  # if there is no reply now, a daemon took the request and died

@@ -82,7 +82,7 @@ class Pipeline:
         self.reload_watches()
 
     def save(self) -> None:
-        """Call it before each commit."""
+        """Writes what is held in memory to the database, ahead of a commit."""
         self._writer.save()
         if time.monotonic() > self._pauses_at:  # a folder's last images must not wait for others that may never come
             self._pauses_at = math.inf
@@ -132,7 +132,8 @@ class Pipeline:
             fresh = zip(map(bytes, packed), unit(encoding.features), strict=True)
         results = []
         for is_fresh in needs_encoding:
-            if is_fresh or self._last_encoded is None:
+            if is_fresh:
                 self._last_encoded = next(fresh)
+            assert self._last_encoded is not None
             results.append(self._last_encoded)
         return results

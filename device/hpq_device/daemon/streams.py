@@ -1,4 +1,7 @@
-"""The daemon's streams: a reader and a pipeline for each."""
+"""The daemon's streams: a reader and a pipeline for each, and the pool that they share.
+
+It also brings them in line with changes from outside the loop, and with the database after a roll-back.
+"""
 
 import logging
 from typing import NamedTuple
@@ -6,7 +9,7 @@ from typing import NamedTuple
 from hpq_device.capture.queue import Delivery
 from hpq_device.capture.readers import ReaderOptions, new_reader
 from hpq_device.capture.sources import Source
-from hpq_device.daemon.changes import Effect, SamplesChanged, SelectionDeleted
+from hpq_device.daemon.changes import Effect, SamplesChanged, SelectionDeleted, WatchesChanged
 from hpq_device.daemon.pipeline import Pipeline
 from hpq_device.daemon.pool import Pool
 from hpq_device.daemon.watch_recorder import ExampleFeatures
@@ -123,6 +126,7 @@ class Streams:
             for name, pipeline in self._pipelines.items():
                 pipeline.forget(effect.selection, has_lost_frames=name in effect.cut_streams)
         else:
+            assert isinstance(effect, WatchesChanged)
             self._examples.clear()
             for pipeline in self._pipelines.values():
                 pipeline.reload_watches()

@@ -59,6 +59,7 @@ def due(models: Models, db: Connection, settings: DaemonSettings) -> list[int]:
     for number, _, origin in whole[: settings.kept_generations]:
         with contextlib.suppress(UserError):
             backbone = models.manifest(number).backbone_sha256
+            # A converted generation is its parent's backbone in another precision, so it takes no place of its own.
             if origin != "convert" and len(backbones) < settings.kept_backbones:
                 backbones.add(backbone)
             if origin == "convert" or backbone in backbones:
@@ -94,14 +95,17 @@ def build_bridge(models: Models, numbers: list[int], progress: Progress) -> None
 
 
 def retire(state: State, db: Connection, numbers: list[int]) -> None:
-    """Follows `build_bridge`. The files go only once the database says so, and any that a power cut left go too."""
+    """Deletes the models of these generations, once `build_bridge` has run for them.
+
+    The files go only once the database says so, and any that a power cut left go too.
+    """
     bridge = Models(state).bridge()
     needed = {generations.live(db), bridge.anchor if bridge else None}
     with_codes = archive.generations_with_codes(db)
     for number, kept, _ in generations.stored(db):
         if number in needed or kept == "gone" or (kept == "whole" and number not in numbers):
             continue
-        fate: Kept = "damaged"
+        fate: Kept = "damaged"  # it has codes, but could not be loaded for the bridge, so its files stay for a repair
         if number not in with_codes:
             fate = "gone"
         elif kept == "bridged" or (bridge and number in bridge.shapes):

@@ -12,7 +12,7 @@ from hpq_edge.errors import StoppedError
 from hpq_edge.job import Progress
 
 
-class Job(Protocol):
+class BackgroundJob(Protocol):
     """Long work that only reads the database, and a short ending that writes to it."""
 
     def run(self, progress: Progress, stop: threading.Event) -> None:
@@ -30,7 +30,7 @@ class JobRunner:
         self._state = state
         self._db = db
         self._stop = threading.Event()
-        self._running: tuple[Job, Future[None]] | None = None
+        self._running: tuple[BackgroundJob, Future[None]] | None = None
         self._worker = ThreadPoolExecutor(1, "job")
         self._worker.submit(lambda: state.db)  # the daemon takes all the file handles that it needs at its start
 
@@ -38,7 +38,7 @@ class JobRunner:
     def is_busy(self) -> bool:
         return self._running is not None
 
-    def start(self, job: Job) -> bool:
+    def start(self, job: BackgroundJob) -> bool:
         """False if a command is running a job of its own."""
         self._db.commit()  # the worker reads through a connection of its own
         if not self._state.try_round_lock():

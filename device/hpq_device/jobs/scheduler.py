@@ -68,7 +68,7 @@ class Scheduler:
 
     def request_round(self) -> None:
         """Asks for a round as soon as possible, whether or not one is due. Any thread may call it."""
-        if self.runner.is_busy:
+        if self._round:
             raise BusyError("A round is running already; wait for its end.")
         waiting = samples.waiting_after(self._models.state.db, 0)
         if waiting < MIN_SAMPLES:

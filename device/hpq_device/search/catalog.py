@@ -43,7 +43,7 @@ class Catalog:
 
     def entries(self, db: Connection) -> list[Entry]:
         """All of the archive as it is now, the newest first."""
-        now = tuple(facts.count(db, fact) for fact in (Fact.LAST_ID, Fact.EVICTED_THROUGH, Fact.DELETIONS))
+        now = tuple(facts.count(db, fact) for fact in (Fact.LAST_ID, Fact.EVICTED_THROUGH, Fact.ARCHIVE_VERSION))
         if now != (self._last_id, self.evicted_through, self._deletions):
             if now[2] != self._deletions:
                 self._sealed, self._sealed_through = [], 0

@@ -26,7 +26,7 @@ class Ranked(NamedTuple):
 class _Candidates(NamedTuple):
     """Some moments, with an entry in each array."""
 
-    askers: np.ndarray  # the place of the query that found it
+    query_numbers: np.ndarray  # of the query that found it
     distances: np.ndarray
     keys: np.ndarray  # its block's first id and its place in that, as one number that grows with time
     signature_bytes: np.ndarray
@@ -46,45 +46,56 @@ class Ranking:
         self._candidates: list[_Candidates] = []
 
     def consider(
-        self, db: Connection, asker: int, segment: Segment, allowed: Allowed | None = None, allowed_share: float = 1
+        self,
+        db: Connection,
+        query_number: int,
+        segment: Segment,
+        allowed: Allowed | None = None,
+        allowed_share: float = 1,
     ) -> None:
-        """Searches a segment with the query at that place."""
+        """Searches a segment with one of the queries."""
         count = self._count
-        distances, moments = segment.nearest(self._tables[asker], count, self._bounds[asker], allowed, allowed_share)
+        distances, moments = segment.nearest(
+            self._tables[query_number], count, self._bounds[query_number], allowed, allowed_share
+        )
         if not len(moments):
             return
         if len(moments) >= count:
-            self._bounds[asker] = distances[-1]
+            self._bounds[query_number] = distances[-1]
         signatures = segment.signatures.of(db, moments)
         if len(moments) > count + MANY_TIES:
-            apart = sketches.signature_distances(self._sketches[asker, None], np.zeros(len(moments), int), signatures)
+            apart = sketches.signature_distances(
+                self._sketches[query_number, None], np.zeros(len(moments), int), signatures
+            )
             apart[distances < distances[-1]] = -math.inf  # those that do not tie for the last place stay
             kept = np.flatnonzero(apart <= np.partition(apart, count)[count])
             distances, moments, signatures = distances[kept], moments[kept], signatures[kept]
         blocks, places = segment.signatures.locate(moments)
         keys = segment.headers["first_id"][blocks] * MAX_RUNS + places
-        self._candidates.append(_Candidates(np.full(len(keys), asker), distances, keys, signatures.view(np.uint8)))
+        self._candidates.append(
+            _Candidates(np.full(len(keys), query_number), distances, keys, signatures.view(np.uint8))
+        )
 
     def best(self) -> list[Ranked]:
         if not self._candidates:
             return []
-        askers, distances, keys, signature_bytes = map(np.concatenate, zip(*self._candidates, strict=True))
-        apart = sketches.signature_distances(self._sketches, askers, signature_bytes.view(sketches.SIGNATURE))
+        query_numbers, distances, keys, signature_bytes = map(np.concatenate, zip(*self._candidates, strict=True))
+        apart = sketches.signature_distances(self._sketches, query_numbers, signature_bytes.view(sketches.SIGNATURE))
         signature_weights = np.where(self._is_estimate, self._spreads / calibration.CODE_WEIGHT, 0)
-        distances = distances + apart * signature_weights[askers]
+        distances = distances + apart * signature_weights[query_numbers]
 
         # By query, then distance, then signature; the newer moment leads where all are equal.
-        order = np.lexsort((-keys, apart, distances, askers))
+        order = np.lexsort((-keys, apart, distances, query_numbers))
         order = order[np.sort(np.unique(keys[order], return_index=True)[1])]  # each moment once
-        rank_in_query = np.arange(len(order)) - askers[order].searchsorted(askers[order])
+        rank_in_query = np.arange(len(order)) - query_numbers[order].searchsorted(query_numbers[order])
         order = order[rank_in_query < self._count]
-        askers, distances = askers[order], distances[order]
+        query_numbers, distances = query_numbers[order], distances[order]
 
-        if askers[0] == askers[-1]:
-            distances = distances + self._offsets[askers[0]]
+        if query_numbers[0] == query_numbers[-1]:
+            distances = distances + self._offsets[query_numbers[0]]
         else:
-            sizes = np.unique(askers, return_counts=True)[1]
-            distances = calibration.calibrated(distances / self._spreads[askers], apart[order], sizes)
+            sizes = np.unique(query_numbers, return_counts=True)[1]
+            distances = calibration.calibrated(distances / self._spreads[query_numbers], apart[order], sizes)
         best = distances.argsort(kind="stable")[: self._k]
         blocks, places = np.divmod(keys[order[best]], MAX_RUNS)
         return list(map(Ranked, blocks.tolist(), places.tolist(), distances[best].tolist()))

@@ -1,5 +1,6 @@
 """Some blocks of one generation, held in memory for searching."""
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -10,8 +11,10 @@ from hpq_device.store import archive
 from hpq_device.store.blocks import START
 from hpq_device.store.database import Connection
 
-_WHOLE_NUMBERS = ("first_id", "last_id", "first_frame", "last_frame")
-HEADER = np.dtype([*((name, "i8") for name in _WHOLE_NUMBERS), ("stream", "O"), ("earliest", "f8"), ("latest", "f8")])
+_WHOLE_NUMBERS = dict.fromkeys(("first_id", "last_id", "first_frame", "last_frame"), "i8")
+_HEADER_TYPES = _WHOLE_NUMBERS | {"stream": "O", "earliest": "f8", "latest": "f8"}
+HEADER = np.dtype(list(_HEADER_TYPES.items()))
+_header_of = operator.attrgetter(*_HEADER_TYPES)
 Allowed = Callable[[np.ndarray], np.ndarray]  # from moments' numbers to whether each may be returned
 
 
@@ -21,7 +24,7 @@ class Segment:
     def __init__(self, db: Connection, generation: int, first_ids: list[int], code_bytes: int) -> None:
         blocks = archive.codes_of(db, first_ids)
         self.generation = generation
-        self.headers = np.array([block[2:] for block in blocks], HEADER)
+        self.headers = np.array(list(map(_header_of, blocks)), HEADER)
         runs = np.array([len(block.codes) // code_bytes for block in blocks], np.int32)
         moments = np.array([len(block.starts) // START.itemsize for block in blocks], np.int32)
         self.signatures = Signatures(self.headers["first_id"], moments)

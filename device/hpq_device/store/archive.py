@@ -1,5 +1,6 @@
 """Reads the archive back: runs by id, the newest moments, and blocks for a search index."""
 
+import heapq
 import json
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -62,9 +63,11 @@ def page(db: Connection, manifests: Manifests, after: int, limit: int) -> CodePa
             blocks = _overlapping(db, start, end)
             found = [run for block in blocks for run in block.runs(manifests(block.generation), start, end)]
             runs += sorted(found, key=lambda run: run.id)
-            start = (_next_stored_id(db, blocks, end) or last + 1) - 1  # in one step over what is gone
+            following = _next_stored_id(db, blocks, end)
+            start = last if following is None else following - 1  # in one step over what is gone
     reached = runs[-1].id if len(runs) == limit else start
-    return CodePage(runs, next=reached, evicted=reached - after > len(runs))
+    ids_passed = reached - after
+    return CodePage(runs, next=reached, evicted=ids_passed > len(runs))
 
 
 def latest_runs(db: Connection, manifests: Manifests) -> list[Run]:
@@ -75,14 +78,16 @@ def latest_runs(db: Connection, manifests: Manifests) -> list[Run]:
 
 
 def newest_moments(db: Connection, limit: int) -> list[Item]:
-    moments: list[Item] = []
-    for row in db.execute("SELECT * FROM blocks ORDER BY last_id DESC LIMIT ?", (limit,)):
-        if len(moments) >= limit and row["last_id"] < moments[limit - 1].id:
+    """The last that were stored, newest first. What a deletion left of an old one keeps its old place."""
+    placed: list[tuple[int, Item]] = []
+    for row in db.execute("SELECT * FROM blocks ORDER BY last_id DESC"):
+        if len(placed) == limit and row["last_id"] < placed[-1][0]:
             break
         block = Block(row)
-        moments += block.moments(list(range(len(block.starts)))[-limit:])
-        moments.sort(key=lambda moment: -moment.id)
-    return moments[:limit]
+        moments = block.moments(list(range(len(block.starts)))[-limit:])
+        placed += [(block.split_from or moment.id, moment) for moment in moments]
+        placed = heapq.nlargest(limit, placed, key=lambda each: (each[0], each[1].frame))
+    return [moment for _, moment in placed]
 
 
 def find(db: Connection, run_id: int) -> Place:

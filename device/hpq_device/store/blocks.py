@@ -65,6 +65,7 @@ class Block:
         self.details = _details_of(row["details"])
         self.first_id: int = row["first_id"]
         self.last_id: int = row["last_id"]
+        self.split_from: int | None = row["split_from"]
         self.packed_codes = np.frombuffer(row["codes"], np.uint8).reshape(len(self.details.ids), -1)
         self.starts = np.frombuffer(row["starts"], START).astype(np.intp)  # each moment's first run
         self.ends = np.append(self.starts[1:], len(self.details.ids))  # and the run after its last
@@ -115,6 +116,7 @@ class OpenBlock:
     stream: str
     generation: int
     first_frame: int
+    split_from: int | None = None  # if it is the second half of a run that a deletion split, that run's id
     # One entry for each run.
     ids: list[int] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
@@ -161,6 +163,7 @@ class OpenBlock:
             "first_frame": self.first_frame,
             "last_frame": self.first_frame + sum(self.lengths) - 1,
             "bytes": size,
+            "split_from": self.split_from,
             **blobs,
         }
         remove(db, self.ids[0])

@@ -54,6 +54,10 @@ def _evict_oldest_block(db: Connection) -> None:
     from hpq_device.store import blocks  # it imports NumPy, which `status` does without
 
     block = blocks.Block(db.execute("SELECT * FROM blocks ORDER BY last_id LIMIT 1").fetchone())
+    if older := db.execute("SELECT first_id FROM blocks WHERE split_from < ?", (block.first_id,)).fetchone():
+        blocks.remove(db, older["first_id"])  # it has a new id, but old frames
+        facts.add(db, Fact.ARCHIVE_VERSION, 1)
+        return
     thumbnails.remove(db, block.moment_ids)
     blocks.remove(db, block.first_id)
     facts.put(db, Fact.EVICTED_THROUGH, max(block.last_id, facts.count(db, Fact.EVICTED_THROUGH)))

@@ -1,6 +1,6 @@
 """Cuts a range of time out of a block, to the frame, and keeps the rest as it was."""
 
-from collections.abc import Iterator
+import itertools
 
 import numpy as np
 
@@ -9,6 +9,10 @@ from hpq_device.store import blocks, facts, thumbnails
 from hpq_device.store.blocks import Block, OpenBlock
 from hpq_device.store.database import Connection
 from hpq_device.store.facts import Fact
+
+# A frame counts by its nearest millisecond, so a range reaches almost half of one past each of its bounds.
+REACH = 0.49
+FLOAT_ERROR = 0.01  # in milliseconds; more than a Unix time loses in a float
 
 
 def frames_in(block: Block, selection: Selection) -> int:
@@ -23,11 +27,11 @@ def cut(db: Connection, block: Block, selection: Selection) -> int:
     if not frames:
         return 0
     loses_first_frame = (firsts == 0) & (ends > 0)
-    thumbnails.remove(db, block.details.ids[block.starts[loses_first_frame[block.starts]]].tolist())
+    thumbnails.remove(db, itertools.compress(block.moment_ids, loses_first_frame[block.starts]))
     blocks.remove(db, block.first_id)
     for part in _remains(db, block, firsts, ends):
         part.save(db)
-    facts.add(db, Fact.DELETIONS, 1)
+    facts.add(db, Fact.ARCHIVE_VERSION, 1)
     return frames
 
 
@@ -37,33 +41,37 @@ def _selected(block: Block, selection: Selection) -> tuple[np.ndarray, np.ndarra
     lengths = np.diff(details.frames)
     # A period of almost nothing makes a run of one instant fall wholly on one side of a bound.
     periods = np.maximum((details.last_milliseconds - details.milliseconds) / np.maximum(lengths - 1, 1), 1e-9)
-    # A frame counts by its nearest millisecond.
-    since = np.ceil(selection.since * 1000 - 0.01) - 0.49
-    end = np.floor(selection.end * 1000 + 0.01) + 0.49
+    since = np.ceil(selection.since * 1000 - FLOAT_ERROR) - REACH
+    end = np.floor(selection.end * 1000 + FLOAT_ERROR) + REACH
     firsts = np.ceil((since - details.milliseconds) / periods).clip(0, lengths)
     ends = (np.floor((end - details.milliseconds) / periods) + 1).clip(0, lengths)
     return firsts.astype(int), np.maximum(firsts, ends).astype(int)
 
 
-def _remains(db: Connection, block: Block, firsts: np.ndarray, ends: np.ndarray) -> Iterator[OpenBlock]:
-    """A block for each stretch of frames that stays."""
+def _remains(db: Connection, block: Block, firsts: np.ndarray, ends: np.ndarray) -> list[OpenBlock]:
+    """The blocks that hold what stays: the frames before the range, and those after it."""
     lengths = np.diff(block.details.frames)
-    part: OpenBlock | None = None
+    parts: list[OpenBlock] = []
+    open_part: OpenBlock | None = None
     for run in np.flatnonzero(ends - firsts < lengths).tolist():
         first, end, length = int(firsts[run]), int(ends[run]), int(lengths[run])
-        run_id = int(block.details.ids[run])
-        kept = [(0, length)] if first == end else [(0, first), (end, length)]
-        for place, (start, stop) in enumerate((start, stop) for start, stop in kept if start < stop):
-            frame = int(block.details.frames[run]) + start
-            # A run that is cut in two needs a second id. Ids rise within a block, so that half is a block by itself.
-            is_second_half = place == 1
-            if part and (is_second_half or part.first_frame + sum(part.lengths) != frame or part.ids[-1] > run_id):
-                yield part
-                part = None
-            part = part or OpenBlock(block.stream, block.generation, frame)
-            _copy_run(block, run, start, stop, _new_id(db) if is_second_half else run_id, part)
-    if part:
-        yield part
+        run_id, run_frame = int(block.details.ids[run]), int(block.details.frames[run])
+        if first == end:
+            start, stop = 0, length
+        elif first == 0:
+            start, stop = end, length
+        else:
+            start, stop = 0, first
+        if open_part is None or open_part.first_frame + sum(open_part.lengths) != run_frame + start:
+            open_part = OpenBlock(block.stream, block.generation, run_frame + start, block.split_from)
+            parts.append(open_part)
+        _copy_run(block, run, start, stop, run_id, open_part)
+        if 0 < first < end < length:
+            # The run is split, so it needs a second id. Ids rise within a block, so that half is a block by itself.
+            second_half = OpenBlock(block.stream, block.generation, run_frame + end, block.split_from or run_id)
+            _copy_run(block, run, end, length, _new_id(db), second_half)
+            parts.append(second_half)
+    return parts
 
 
 def _copy_run(block: Block, run: int, start: int, stop: int, run_id: int, part: OpenBlock) -> None:

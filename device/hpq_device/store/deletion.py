@@ -42,12 +42,12 @@ def preview(db: Connection, selection: Selection) -> tuple[Deleted, set[str]]:
 
 
 def step(db: Connection, selection: Selection, progress: DeletionProgress) -> DeletionProgress:
-    """Goes on for a moment, and commits. The record of which files were read stays, so that none comes back."""
+    """Deletes for about `STEP_SECONDS`, and commits. Read files stay known, so that none comes back."""
     deadline = time.monotonic() + STEP_SECONDS
     frames, streams = progress.deleted.frames, set(progress.streams)
     for count, block in enumerate(_blocks_after(db, selection, progress.last_block), 1):
         if gone := cutting.cut(db, block, selection):
-            facts.add(db, Fact.DELETED, gone)
+            facts.add(db, Fact.DELETED_FRAMES, gone)
             frames += gone
             streams.add(block.stream)
         if count % BLOCKS_A_COMMIT == 0:

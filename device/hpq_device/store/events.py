@@ -51,6 +51,12 @@ def last_id(db: Connection) -> int:
     return db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0]
 
 
+def id_before_last(db: Connection, count: int) -> int:
+    """The id after which the newest `count` events come. Deletions leave gaps, so it is no subtraction."""
+    row = db.execute("SELECT id FROM events ORDER BY id DESC LIMIT 1 OFFSET ?", (count,)).fetchone()
+    return row["id"] if row else 0
+
+
 def matching_watches(db: Connection) -> set[tuple[str, str]]:
     """The pairs of a watch and a stream whose last event is a start."""
     query = "SELECT watch, stream, type, max(id) FROM events WHERE watch NOTNULL GROUP BY watch, stream"

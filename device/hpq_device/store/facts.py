@@ -11,20 +11,21 @@ class Fact(Enum):
 
     FRAMES = "frames"  # ever stored
     DROPPED = "dropped"
-    DELETED = "deleted"
+    DELETED_FRAMES = "deleted"
     ROUNDS = "rounds"  # that reached the gate
-    RECOVERIES = "recoveries"  # from a disk that took no writes
+    TRIAL_WRITES = "recoveries"  # never read; raising it shows whether a disk takes writes again
     LAST_ID = "last_id"  # of a run
     CODE_BYTES = "code_bytes"
     PICTURE_BYTES = "picture_bytes"
     BUDGET_BYTES = "budget_bytes"
     EVICTED_THROUGH = "evicted_through"  # every block that ends at or before this id is gone
-    DELETIONS = "deletions"  # it changes whenever blocks are cut, so that a search index starts afresh
+    ARCHIVE_VERSION = "deletions"  # it rises whenever blocks go out of turn, so that a search index starts afresh
     LIVE = "live"
     PINNED = "pinned"
     IN_USE = "in_use"  # as JSON, the generations that clients last asked for by number
     TRIED_THROUGH = "tried_through"  # the newest sample that a round has seen
     PUBLISHED_THROUGH = "published_through"  # the newest event that the MQTT broker has taken
+    BROKER = "broker"  # the host and port of that one
     PROVIDER = "provider"
     ACTIVITY = "daemon"  # as JSON
 

@@ -55,7 +55,7 @@ def read(db: Connection, *, pool: bool) -> Iterator[Sample]:
 
 
 def image(db: Connection, sample: int) -> bytes:
-    if found := db.execute("SELECT max(image) FROM samples WHERE id = ?", (sample,)).fetchone()[0]:
+    if found := images(db, [sample]).get(sample):
         return found
     raise NotFoundError(f"The sample {sample} is in neither the pool nor the replay buffer; take one from /v1/replay.")
 
@@ -78,7 +78,7 @@ def newest_images(db: Connection, scene: int, limit: int) -> list[bytes]:
 
 
 def newest_sketches(db: Connection, scene: int, limit: int) -> list[bytes]:
-    """The oldest of them first."""
+    """The pixel sketches by which duplicates are known, the oldest of them first."""
     query = "SELECT sketch FROM samples WHERE scene = ? AND sketch NOTNULL ORDER BY id DESC LIMIT ?"
     return [row[0] for row in db.execute(query, (scene, limit))][::-1]
 

@@ -21,7 +21,8 @@ def count(db: Connection) -> int:
 
 
 def stream_of(db: Connection, scene: int) -> str | None:
-    return db.execute("SELECT max(stream) FROM scenes WHERE id = ?", (scene,)).fetchone()[0]
+    row = db.execute("SELECT stream FROM scenes WHERE id = ?", (scene,)).fetchone()
+    return row["stream"] if row else None
 
 
 def enter(db: Connection, stream: str, frame: int, scene: int) -> None:

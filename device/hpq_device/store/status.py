@@ -25,7 +25,7 @@ def read_status(state: State, activity: Activity | None = None) -> Status:
     return Status(
         frames=facts.count(db, Fact.FRAMES),
         dropped=facts.count(db, Fact.DROPPED),
-        deleted=facts.count(db, Fact.DELETED),
+        deleted=facts.count(db, Fact.DELETED_FRAMES),
         generation=generations.live(db),
         scenes=scenes.count(db),
         rounds=facts.count(db, Fact.ROUNDS),

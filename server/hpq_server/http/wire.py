@@ -12,7 +12,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 from starlette.responses import Response
 
-from hpq_edge.errors import TooLargeError, UserError
+from hpq_edge.errors import TooLargeError, UnavailableError, UserError
 from hpq_edge.images import read_image
 from hpq_edge.regions import Region
 
@@ -21,10 +21,6 @@ MAX_HELD_BYTES = 192_000_000  # by all requests together
 MAX_FILES = 256
 BODY_SECONDS = 120
 MSGPACK = "application/msgpack"
-
-
-class OverloadedError(UserError):
-    """Other requests hold what this one needs."""
 
 
 def reply(request: Request, content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -106,7 +102,9 @@ class Allowance:
         if total > MAX_BODY_BYTES:
             raise TooLargeError(f"The body is over {MAX_BODY_BYTES // 10**6} MB; send fewer or smaller images.")
         if self.bodies.held + more > MAX_HELD_BYTES:
-            raise OverloadedError(f"The requests in hand hold {MAX_HELD_BYTES // 10**6} MB already; try again shortly.")
+            raise UnavailableError(
+                f"The requests in hand hold {MAX_HELD_BYTES // 10**6} MB already; try again shortly."
+            )
 
 
 class _InMemory(MultiPartParser):

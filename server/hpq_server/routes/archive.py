@@ -7,8 +7,8 @@ from msgspec import Meta
 from starlette.responses import StreamingResponse
 
 from hpq_device.records import Hit, Selection
+from hpq_device.search.crops import Crop
 from hpq_device.search.service import MAX_HITS
-from hpq_device.search.snapshots import Cut
 from hpq_device.store import archive, backup, thumbnails
 from hpq_edge.errors import NotFoundError, UserError
 from hpq_edge.regions import Region
@@ -54,7 +54,6 @@ def search(
     service: Service,
     images: list[Upload],
     *,
-    id: Number | None = None,
     k: HitCount = 10,
     stream: str | None = None,
     scene: Number | None = None,
@@ -62,17 +61,15 @@ def search(
     until: float = math.inf,
     region: RegionText | None = None,
 ) -> shapes.Hits:
-    """The moments nearest to each image, or with `id` to a stored one."""
+    """The moments nearest to each image."""
     selection = Selection(stream, scene, since, until)
-    if id is not None:
-        return shapes.Hits([*service.search.by_id(id, k, selection)])
     if k * len(images) > MAX_HITS_IN_ALL:
         raise UserError(f"That asks for over {MAX_HITS_IN_ALL:,} hits in all; lower k, or send fewer images.")
     size = service.search.picture_size()
-    cuts = service.search.cuts(selection) if region is None else [Cut(Region(region))]
+    crops = service.search.crops(selection) if region is None else [Crop(Region(region))]
 
     def hits_of(image: Upload) -> list[Hit]:
-        return service.search.by_picture([(cut, image.pixels(size, cut.region)) for cut in cuts], k, selection)
+        return service.search.by_picture([(crop, image.pixels(size, crop.region)) for crop in crops], k, selection)
 
     hits = [hits_of(image) for image in required(images)]
     return shapes.Hits([*hits[0]] if len(hits) == 1 else [*hits])

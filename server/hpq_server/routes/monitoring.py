@@ -73,7 +73,7 @@ def event_log(
 ) -> shapes.Events | Response:
     """Events after an id, or among the `last` so many. With `Accept: text/event-stream`, server-sent events."""
     if last is not None:
-        after = max(after, events.last_id(service.state.db) - last)
+        after = max(after, events.id_before_last(service.state.db, last))
     if "text/event-stream" not in request.headers.get("accept", ""):
         return shapes.Events(events.after(service.state.db, after, limit))
     resumed = request.headers.get("last-event-id", "")

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from hpq_device.daemon import changes, inbox
-from hpq_device.search.snapshots import Cut, cuts_for
+from hpq_device.search.crops import Crop, crops_for
 from hpq_device.store import watches
 from hpq_edge.regions import Region
 from hpq_server import shapes
@@ -29,8 +29,8 @@ def put(service: Service, images: list[Upload], *, name: WatchName, region: Regi
     """Names these example images, in place of any watch of that name."""
     watches.check(name, len(required(images)))
     size = service.daemon.live_manifest.size[0]
-    cuts = cuts_for(service.state.db, size, {}) if region is None else [Cut(Region(region))]
-    examples = [(cut, [image.pixels(size, cut.region) for image in images]) for cut in cuts]
+    crops = crops_for(service.state.db, size, {}) if region is None else [Crop(Region(region))]
+    examples = [(crop, [image.pixels(size, crop.region) for image in images]) for crop in crops]
     inbox.submit(service.state, changes.PutWatch.of(name, examples))
     return shapes.Done()
 

@@ -1,6 +1,10 @@
+import socket
 import subprocess
+import threading
 
-from hpq_server.client import Client
+import pytest
+
+from hpq_server.client import Client, ServerError
 from testbed.commands import cli, ingest, refusal, running_daemon, wait_for
 from testbed.faults import check_whole
 from testbed.media import pictures, write_video
@@ -21,3 +25,18 @@ def test_a_backup_of_a_busy_daemon_is_whole_private_and_goes_on_as_a_state_folde
     assert ingest(tmp_path / "copy", video)["frames"] == 1500
     assert "not empty" in refusal("backup", "--out", tmp_path / "copy", "--state", state)
     assert "inside the state" in refusal("backup", "--out", state / "copy", "--state", state)
+
+
+def test_a_backup_that_breaks_off_leaves_the_earlier_one(tmp_path):
+    (tmp_path / "copy.tar").write_bytes(b"earlier")
+
+    def break_off(listener):
+        with listener.accept()[0] as connection:
+            connection.recv(4096)
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nhalf")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=break_off, args=(listener,)).start()
+        with Client(f"127.0.0.1:{listener.getsockname()[1]}") as client, pytest.raises(ServerError, match="broke off"):
+            client.backup(tmp_path / "copy.tar")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]

@@ -8,16 +8,25 @@ import subprocess
 import time
 from unittest import mock
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hpq_device.records import Deleted, Selection
-from hpq_device.store import archive, budget, deletion
+from hpq_device.store import archive, budget, deletion, events, facts
 from hpq_device.store.deletion import DeletionProgress
+from hpq_device.store.facts import Fact
 from testbed.commands import COMMAND, attempt, cli, ingest, refusal, running_daemon, wait_for
 from testbed.media import NOON, modified_at, pictures, write_folder, write_video
-from tests.device.store.archives import MANIFEST, everything_small, filled_archive, frame_by_frame, frames_in
+from tests.device.store.archives import (
+    MANIFEST,
+    empty_archive,
+    everything_small,
+    filled_archive,
+    frame_by_frame,
+    frames_in,
+)
 
 JPEG_START = b"\xff\xd8\xff\xe0\x00\x10JFIF"
 QUICK_ROUND = ("--scope", "head", "--set", "precision=fp32", "--set", "gate=false")
@@ -62,6 +71,32 @@ def test_deleting_a_range_takes_its_frames_and_leaves_the_rest_as_it_was(seed, r
             assert {row[0] for row in stored.db.execute("SELECT id FROM thumbnails")} == still_shown & had_picture
             sizes = "SELECT (SELECT total(bytes) FROM blocks) + (SELECT total(length(image)) FROM thumbnails)"
             assert budget.used_bytes(stored.db) == stored.db.execute(sizes).fetchone()[0]
+
+
+def test_what_is_left_of_a_split_run_is_listed_and_evicted_by_its_age():
+    with everything_small(), empty_archive() as stored:
+        for frame in range(200):  # one long run, and then a run and a moment for each frame
+            stored.add("a", frame / 10, [0 if frame < 100 else 1 + frame % 7] * 8, np.eye(128)[max(frame - 99, 0)])
+        stored.commit()
+        for since in (2.05, 6.05):
+            deletion.step(stored.db, Selection(since=since, until=since + 1), DeletionProgress())
+        assert [moment.frame for moment in archive.newest_moments(stored.db, 2)] == [199, 198]
+        assert [moment.frame for moment in archive.newest_moments(stored.db, 200)][-4:] == [100, 71, 31, 0]
+
+        stored.hits()  # an index that knows the old frames
+        budget.evict(stored.db, facts.count(stored.db, Fact.CODE_BYTES))
+        stored.db.commit()
+        left = frames_in(stored.hits())
+        assert left == frames_in(stored.page().codes) == [("a", frame) for frame in range(left[0][1], 200)]
+        assert left[0][1] > 100
+
+
+def test_the_last_events_are_counted_across_deleted_ones():
+    with empty_archive() as stored:
+        for second in range(1, 21):
+            events.record(stored.db, "novel", at=second, stream="a")
+        events.delete(stored.db, Selection(since=16, until=19), ["a"])
+        assert [event.time for event in events.after(stored.db, events.id_before_last(stored.db, 3))] == [14, 15, 20]
 
 
 def test_a_range_inside_a_still_video_is_found_and_deleted_to_the_frame(state, tmp_path):

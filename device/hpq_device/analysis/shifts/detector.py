@@ -15,6 +15,8 @@ from hpq_device.analysis.shifts.scene import SAME_LAYOUT_COSINE, Descriptors, Sc
 from hpq_edge import appearance
 
 CHECK_EVERY = 8  # frames of video
+GLANCE_STEP = 3  # the whole window is judged only if one in so many of its newest frames is foreign
+CLEARLY_SAME_LAYOUT_COSINE = 2 * SAME_LAYOUT_COSINE
 CALM_FRAMES = video.LONGEST_WINDOW + 2 * CHECK_EVERY  # by then, all that led up to a still picture has been judged
 PHOTO_LEVELS = (40, 235)  # a flat photograph between these grey levels shows water or a field, and is not blank
 
@@ -93,7 +95,7 @@ class ShiftDetector:
         elif self._is_shuffled:
             onset = shuffled.find_onset(scene.landmarks.features, features_of(self._window))
             kept = shuffled.WINDOW
-        elif video.any_foreign(scene, self._window[-CHECK_EVERY::3]):
+        elif video.any_foreign(scene, self._window[-CHECK_EVERY::GLANCE_STEP]):
             onset = video.find_onset(scene, Descriptors.of(self._window), self._is_first_window)
             kept = video.LONGEST_WINDOW
         if onset is None:
@@ -145,4 +147,4 @@ def _is_shuffled(window: list[Observation]) -> bool:
         return False
     # A fixed camera's frames are independent too when they are minutes apart, but they clearly share a layout.
     layouts = appearance.layout(cells_of_all(window[-4:]))
-    return bool(np.einsum("nd,nd->n", layouts[1:], layouts[:-1]).min() < 2 * SAME_LAYOUT_COSINE)
+    return bool(np.einsum("nd,nd->n", layouts[1:], layouts[:-1]).min() < CLEARLY_SAME_LAYOUT_COSINE)

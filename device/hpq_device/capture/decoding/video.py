@@ -18,7 +18,7 @@ from hpq_edge.errors import UserError
 
 TIMEOUT_SECONDS = 6.0
 KEY_FRAME_SECONDS = 120.0  # cameras with a "smart" codec send key frames up to a minute apart
-CALM_FRAMES = 8  # repeats in a row, after which a camera counts as still
+STILL_REPEATS = 8  # repeats in a row, after which a camera counts as still
 ONE_THREAD_PIXELS = 1920 * 1088  # up to here one decoding thread keeps up, and costs the least
 NOT_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw a text file as a terminal
 # FFmpeg would study a camera for 5 s before giving the first frame.
@@ -70,7 +70,7 @@ class Video(contextlib.AbstractContextManager["Video"]):
         position = -1
         detector: RepeatDetector | None = None
         for position, picture in enumerate(self._pictures(clock)):
-            taken = clock.time_of(picture, detector is not None and detector.repeats > CALM_FRAMES)
+            taken = clock.time_of(picture, detector is not None and detector.repeats > STILL_REPEATS)
             if not decoding.wants(position, taken):
                 continue
             if detector is None or detector.scaler.size != decoding.size:

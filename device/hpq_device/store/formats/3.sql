@@ -42,3 +42,7 @@ CREATE TABLE watches (
 );
 INSERT INTO watches SELECT name, '', number, image FROM old_watches;
 DROP TABLE old_watches;
+
+-- See cutting.py. The second half of a run that a deletion split has a new id, and keeps its place by the old one.
+ALTER TABLE blocks ADD COLUMN split_from INTEGER;
+CREATE INDEX split_blocks ON blocks (split_from) WHERE split_from NOTNULL;
