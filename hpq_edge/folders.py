@@ -103,9 +103,9 @@ def report_unlisted(folder: Path | str, error: OSError) -> None:
     log.warning("Skipping the folder %s (%s).", printable(folder), error.strerror)
 
 
-def report_skipped(path: Path, error: Exception) -> None:
+def report_skipped(path: Path, error: Exception, remark: str = "") -> None:
     name = printable(path)
-    log.warning("Skipped: %s", error if name in str(error) else f"{name}: {error}")
+    log.warning("Skipped: %s%s", error if name in str(error) else f"{name}: {error}", remark)
 
 
 def printable(path: Path | str) -> str:

@@ -1,3 +1,4 @@
+import time
 from datetime import datetime
 from pathlib import PurePath
 
@@ -27,6 +28,14 @@ NOON_UTC = 1714564800
         ("door 2024-05-01 12.30.mkv", NOON + 1800),
         ("door-1714564800.250-x7k.jpg", NOON_UTC + 0.25),
         ("1714564800500.jpg", NOON_UTC + 0.5),
+        ("k_2024-05-01T14-00-00+0200.mp4", NOON_UTC),
+        ("2024-05-01T07:00:00-05:00.mp4", NOON_UTC),
+        ("20240501_120000-0100.jpg", NOON),
+        ("c_2024-05-01_02-30-00_PM.mp4", NOON + 9000),
+        ("cam 2024-05-01 at 2.30.00 pm.mp4", NOON + 9000),
+        ("20240501_120000_AMCREST.mp4", NOON),
+        ("20240501_120000_am_Tor.mp4", NOON),
+        ("2024-05-01/12/front/05.30.mp4", NOON_UTC + 330),
         ("20240501_120000/IMG_0001.jpg", None),
         ("2024-05-01/frame_000123.jpg", None),
         ("2024-05-01/000123.jpg", None),
@@ -42,6 +51,21 @@ def test_a_name_with_only_a_date_overrules_a_later_copys_time():
     path = PurePath("IMG-20240501-WA0001.jpg")
     assert untagged_time(path, NOON) == NOON
     assert untagged_time(path, NOON + 10**6) == datetime(2024, 5, 1).timestamp()
+
+
+def test_six_digits_in_a_days_folder_are_the_time_of_a_later_copy():
+    path = PurePath("/recordings/20240501/120000.mp4")
+    assert untagged_time(path, NOON + 5) == NOON + 5
+    assert untagged_time(path, NOON + 10**6) == NOON
+
+
+def test_a_time_that_the_clocks_skipped_is_refused(monkeypatch, request):
+    request.addfinalizer(lambda: (monkeypatch.undo(), time.tzset()))
+    monkeypatch.setenv("TZ", "EST5EDT,M3.2.0,M11.1.0")
+    time.tzset()
+    assert typed_time("2026-03-08 03:10") - typed_time("2026-03-08 01:10") == 3600
+    with pytest.raises(UserError, match="summer time"):
+        typed_time("2026-03-08 02:30")
 
 
 @pytest.mark.parametrize("tag", ["1904-01-01T00:00:00Z", "1970-01-01T00:00:00.000000Z", "0000:00:00 00:00:00", "2024"])

@@ -2,16 +2,17 @@
 
 import functools
 import hashlib
+import logging
 import os
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from hpq_device.capture.decoding.request import Download
 from hpq_device.capture.sources import Source, require_present
 from hpq_device.records import FileProgress, FileVersion, KnownFile
-from hpq_device.store import files
+from hpq_device.store import files, streams
 from hpq_device.store.database import Connection
 from hpq_device.store.folder import State
 from hpq_edge.folders import media_files
@@ -23,6 +24,7 @@ MIDDLE_BYTES = 1 << 14
 MARKED_FROM, MARKED_BYTES = 1024, 1 << 14  # the part of a growing video that state format 2 knew it by
 LIVE_PLAYLIST = b"live"  # in place of a hash
 RECENT_FILES = 2048  # more than are read between two commits
+log = logging.getLogger(__name__)
 
 
 def version_of(status: os.stat_result) -> FileVersion:
@@ -39,15 +41,32 @@ def describe(stream: str, path: str) -> KnownFile:
         return KnownFile(stream, path, version, _hash_of_chunks(file, version.size, step), _middle(file, version.size))
 
 
+def earlier_names(db: Connection, source: Source, running: Container[str]) -> list[str]:
+    """The streams as which some of this source was read before, with the same region. Their files count as read.
+
+    Streams that run side by side are meant to be separate, so none of those is among them.
+    """
+    region, place = source.region.text if source.region else None, PurePath(source.shown)
+    earlier = []
+    for stream in streams.listing(db):
+        overlaps = place.is_relative_to(stream.source) or PurePath(stream.source).is_relative_to(place)
+        if overlaps and stream.frames and stream.region == region and stream.name not in running:
+            earlier.append(stream.name)
+    if earlier and source.kind in ("file", "folder"):
+        log.info("What was read of %s as %s stays under that name.", source.shown, ", ".join(map(repr, earlier)))
+    return earlier
+
+
 class KnownFiles:
     """The files that a stream has read: those in the database, and the newest, which may not be committed yet."""
 
-    def __init__(self, state: State, stream: str) -> None:
+    def __init__(self, state: State, stream: str, earlier_names: list[str]) -> None:
         self._state = state
         self._stream = stream
         self._by_path: OrderedDict[str, KnownFile] = OrderedDict()
         self._by_content: OrderedDict[bytes, KnownFile] = OrderedDict()
-        self._has_marks = files.has_marks(state.db, stream)
+        self._names = [stream, *earlier_names]
+        self._names_with_marks = [name for name in self._names if files.has_marks(state.db, name)]
 
     def remember(self, file: KnownFile) -> None:
         for recent, key in ((self._by_path, file.path), (self._by_content, file.content)):
@@ -58,7 +77,12 @@ class KnownFiles:
 
     def at(self, path: str) -> KnownFile | None:
         """The file that was last read under this path."""
-        return self._by_path.get(path) or files.last_at(self._state.db, self._stream, path)
+        if recent := self._by_path.get(path):
+            return recent
+        for name in self._names:
+            if last := files.last_at(self._state.db, name, path):
+                return last._replace(stream=self._stream)
+        return None
 
     def recognise(self, path: str, last: KnownFile | None) -> KnownFile:
         """The file that is at this path now, with all that was read of it under any name. `last` is `at(path)`."""
@@ -72,7 +96,10 @@ class KnownFiles:
                 return file._replace(progress=earlier.progress)
         if shorter := self._before_growing(file, last):
             return file._replace(progress=shorter.progress._replace(finished=False))
-        return file._replace(progress=self._marked_progress(file)) if self._has_marks else file
+        for name in self._names_with_marks:
+            if (progress := self._marked_progress(name, file)).frames:
+                return file._replace(progress=progress)
+        return file
 
     def recognise_download(self, shown: str, download: Download) -> KnownFile:
         """A recording on a server, with all that was read of it."""
@@ -110,12 +137,12 @@ class KnownFiles:
                     return earlier
         return None
 
-    def _marked_progress(self, file: KnownFile) -> FileProgress:
+    def _marked_progress(self, stream: str, file: KnownFile) -> FileProgress:
         whole, beginning = marks_of(file)
-        progress = files.marked_progress(self._state.db, self._stream, whole)
+        progress = files.marked_progress(self._state.db, stream, whole)
         if progress.frames:
             return progress._replace(finished=progress.finished or file.middle is None)
-        return files.marked_progress(self._state.db, self._stream, beginning)._replace(finished=False)
+        return files.marked_progress(self._state.db, stream, beginning)._replace(finished=False)
 
 
 def forget(db: Connection, source: Source) -> None:
@@ -147,7 +174,7 @@ def _is_same_file(earlier: KnownFile, file: KnownFile) -> bool:
     """Whether a file with an earlier one's content is that recording, and not another that happens to be equal."""
     try:
         status = os.stat(earlier.path)  # noqa: PTH116
-        is_in_place = (status.st_size, status.st_mtime_ns) == earlier.version[1:]
+        is_in_place = (status.st_size, status.st_mtime_ns) == earlier.version.size_and_time
     except OSError:
         is_in_place = False
     has_moved = not is_in_place and earlier.path != file.path
@@ -160,7 +187,10 @@ def _is_same_file(earlier: KnownFile, file: KnownFile) -> bool:
     if file.middle and earlier.middle:  # a copy of a video is the same recording, unless it is named for another time
         return not (is_in_place and are_both_timed and times[0] != times[1])
     # A camera whose picture does not change can save the very same snapshot again.
-    return times[0] == times[1] if are_both_timed else has_moved
+    if are_both_timed:
+        return times[0] == times[1]
+    has_same_name = PurePath(earlier.path).name == PurePath(file.path).name
+    return has_moved or (has_same_name and earlier.version.modified == file.version.modified)
 
 
 def is_link_between(one: KnownFile, other: KnownFile) -> bool:

@@ -50,9 +50,9 @@ class Daemon:
         self._last_logged_event = events.last_id(db)
         self._wake = threading.Event()
         self._live = LiveModel(models, db)
-        self._streams = Streams(
-            db, sources, ReaderOptions(self._state, settings.daemon, once, self._wake), self._live.encoder
-        )
+        names = frozenset(source.name for source in sources)
+        options = ReaderOptions(self._state, settings.daemon, once, self._wake, names)
+        self._streams = Streams(db, sources, options, self._live.encoder)
         self._jobs = Scheduler(models, db, settings)
         budget = settings.daemon.archive_megabytes * 1e6
         self._disk = DiskGuard(self._state, db, budget, ATTEMPTS_UNDER_ONCE if once else math.inf)

@@ -37,6 +37,18 @@ def test_a_file_that_is_renamed_moved_touched_or_linked_is_not_stored_again(stat
     assert ingest(state, moved)["frames"] == 23
 
 
+def test_a_folder_under_a_new_name_or_a_part_of_it_is_not_stored_again(state, folder):
+    ingest(state, folder)
+    cli("delete", "--stream", "inbox", "--state", state)
+    (folder / "kept").mkdir()
+    shutil.copy2(folder / "0.jpg", folder / "kept")
+    assert ingest(state, folder)["frames"] == 23
+    write_video(folder / "new.mp4", pictures(5, 50))
+    assert ingest(state, f"recorder={folder}")["frames"] == 28
+    assert ingest(state, folder / "clip.mp4")["frames"] == 28
+    assert ingest(state, f"corner={folder / 'clip.mp4'}", "--region", "50%x50%+0+0")["frames"] == 48
+
+
 def test_deleted_frames_come_back_only_when_the_user_asks(state, tmp_path):
     video = write_video(tmp_path / "clip.mp4", pictures(20))
     ingest(state, video)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from hpq_device.capture.decoder import ENDING_SECONDS, Decoder
 from hpq_device.capture.decoding.request import advanced
-from hpq_device.capture.known_files import KnownFiles
+from hpq_device.capture.known_files import KnownFiles, earlier_names
 from hpq_device.capture.queue import FrameQueue
 from hpq_device.capture.sources import Source
 from hpq_device.records import Condition, Frame, KnownFile
@@ -30,6 +30,7 @@ class ReaderOptions:
     settings: DaemonSettings
     once: bool
     wake: threading.Event  # the loop waits on it
+    stream_names: frozenset[str] = frozenset()
 
 
 class Reader(threading.Thread):
@@ -66,7 +67,9 @@ class Reader(threading.Thread):
 
     def run(self) -> None:
         try:
-            self._known = KnownFiles(self.options.state, self.source.name)
+            state = self.options.state
+            earlier = earlier_names(state.db, self.source, self.options.stream_names)
+            self._known = KnownFiles(state, self.source.name, earlier)
             self.read()
         except Exception as error:  # the daemon's loop decides what a failure means
             self.error = None if self.queue.is_closed else error

@@ -144,8 +144,8 @@ class FolderReader(FileReader):
             if not self.options.once and not os.path.lexists(path):
                 self._watch.put_back(path)  # the next look tells a lost file from a lost folder
                 return
-            report_skipped(Path(path), error)
             if path not in self._recent_failures:
+                report_skipped(Path(path), error, "" if self.options.once else " It is tried again if it changes.")
                 self._recent_failures.append(path)
                 self._failures += 1
 
