@@ -14,9 +14,11 @@ import psutil
 
 from hpq_device.store import facts, streams
 from hpq_device.store.blocks import MAX_RUNS, OpenBlock
+from hpq_device.store.entries import Entry
 from hpq_device.store.facts import Fact
 from hpq_device.store.folder import State
 from hpq_edge.codes import pack
+from hpq_edge.descriptors import DESCRIPTOR_BYTES
 from testbed.commands import COMMAND, free_port
 
 
@@ -58,6 +60,14 @@ def listening(command):
 
 def serving(state, *options):
     return listening(lambda port: [*COMMAND, "daemon", "--state", state, "--port", port, *options])
+
+
+def linked(folder, paths):
+    """Makes a folder of links to the files, named by number so that they tell no label."""
+    folder.mkdir(parents=True)
+    for number, path in enumerate(paths):
+        (folder / f"{number}{path.suffix}").symlink_to(path.absolute())
+    return folder
 
 
 def write_video(target, images, size, rate=15, **options):
@@ -119,7 +129,11 @@ def store_codes(state, generations, count, codes=None, frames_a_moment=1, runs_a
             block.durations = [0] * runs
             block.packed_codes = [pack(chosen, 8).tobytes()]
             block.starts = list(range(0, runs, runs_a_moment))
-            block.signatures = [rng.bytes(16 * len(block.starts))]
+            descriptors = rng.integers(256, size=(len(block.starts), DESCRIPTOR_BYTES), dtype=np.uint8)
+            first_codes = pack(chosen[block.starts], 8)
+            block.entries = [
+                Entry(generation, *map(bytes, each)) for each in zip(first_codes, descriptors, strict=True)
+            ]
             block.sources = ["filled"] * len(block.starts)
             block.save(db)
             facts.put(db, Fact.LAST_ID, last + runs)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from common import hpq_edge, print_table, serving, store_codes
+from common import hpq_edge, linked, print_table, serving, store_codes
 from hpq_device.models.cache import Models
 from hpq_device.records import Selection
 from hpq_device.search.crops import Crop
@@ -29,13 +29,6 @@ from hpq_edge.images import to_jpeg
 from hpq_edge.job import Kept, Sample
 
 DEPTH, QUERIES, REPLAY = 100, 500, 2000
-
-
-def linked(folder, paths):
-    folder.mkdir()
-    for number, path in enumerate(paths):
-        (folder / f"{number}{path.suffix}").symlink_to(path.absolute())
-    return folder
 
 
 def stream(state, name, folder):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from common import hpq_edge, print_table
+from common import hpq_edge, linked, print_table
 from hpq_edge.encoder import Encoder
 from hpq_edge.evaluation import scores
 from hpq_edge.evaluation.peers import faiss_rankings
@@ -24,11 +24,8 @@ def measure(name, images, train_options, work):
     data, state = read_dataset(Path(folder), 128, lambda *_: None), work / Path(folder).name
     labels = data.test.labels, data.train.labels
     depth = int(depth or scores.retrieval_depth(data.train.labels))
-    unlabelled = work / "unlabelled"
-    shutil.rmtree(unlabelled, ignore_errors=True)
-    unlabelled.mkdir(parents=True)
-    for number, path in enumerate(data.train.paths[:images]):
-        (unlabelled / f"{number}{path.suffix}").symlink_to(path.absolute())
+    shutil.rmtree(work / "unlabelled", ignore_errors=True)
+    unlabelled = linked(work / "unlabelled", data.train.paths[:images])
 
     def encoded():
         hpq_edge("export", "--state", state, "--out", work / "bundle")

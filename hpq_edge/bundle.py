@@ -18,6 +18,9 @@ HEAD = "head.onnx"  # features to table, so that generations with one backbone s
 CODEBOOKS = "codebooks.json"
 WEIGHTS = "weights.safetensors"
 MEMORY = "strategies.safetensors"
+DESCRIBER = "describer.safetensors"  # a round fits it; without one, a generation describes by random projection
+SKETCH_MAPS = "sketch-maps.safetensors"  # goes with the describer, and stays when the generation retires
+DESCRIBER_FILES = (DESCRIBER, SKETCH_MAPS)
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

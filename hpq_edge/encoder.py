@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpq_edge import bundle, codes
+from hpq_edge.describers import read_describer
 from hpq_edge.errors import UserError
 from hpq_edge.images import Picturelike, each_of, pixels_of
 from hpq_edge.runtime import BATCH, open_session
@@ -56,6 +57,7 @@ class Encoder:
         folder = folder.parent if folder.is_file() else folder
         self.manifest = bundle.read_manifest(folder)
         self.generation = self.manifest.generation
+        self.describer = read_describer(folder)
         self.size = self.manifest.size[0]
         # The CUDA provider has no kernels for an int8 graph.
         cuda = self.manifest.precision != "int8"

@@ -24,6 +24,7 @@ class Sample(Struct, frozen=True, kw_only=True):
     image: bytes  # an image file
     scene: int
     replay: bool = False  # from the replay buffer, not the pool
+    archived: bool = False  # a thumbnail from the archive. It trains, but never joins the replay buffer
     stream: str | None = None  # with the time of capture, what a deletion selects by
     time: float | None = None
     video_time: float | None = None  # only a video's frames have one: a folder's order says nothing

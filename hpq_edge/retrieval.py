@@ -16,17 +16,32 @@ def neighbour_precision(distances: np.ndarray, similarities: np.ndarray) -> floa
 
     Both are [queries, N]. Ties go by position, so shuffle the N samples first.
     """
+    return float(neighbour_precisions(distances, similarities).mean())
+
+
+def neighbour_precisions(distances: np.ndarray, similarities: np.ndarray) -> np.ndarray:
+    """Return that share for each query."""
     count = _result_count(distances.shape[1])
     true_count = TRUE_NEIGHBOURS_PER_RESULT * count
     results = np.argsort(distances, axis=1, kind="stable")[:, :count]
     threshold = np.partition(similarities, -true_count, axis=1)[:, -true_count, None]
-    return float((np.take_along_axis(similarities, results, 1) >= threshold).mean())
+    return (np.take_along_axis(similarities, results, 1) >= threshold).mean(1)
 
 
 def directions(features: np.ndarray) -> np.ndarray:
     """Return the features as centred unit vectors, whose products are the similarities used throughout."""
     normalised = unit(features)
     return unit(normalised - normalised.mean(0))
+
+
+def principal_axes(points: np.ndarray, count: int) -> np.ndarray:
+    """Return [D, count]: the orthogonal directions along which the points reach furthest, the strongest first."""
+    return np.ascontiguousarray(np.linalg.eigh(points.T @ points)[1][:, : -count - 1 : -1])
+
+
+def random_rotation(width: int) -> np.ndarray:
+    """Return an orthogonal matrix that spreads a vector's strength evenly over its coordinates."""
+    return np.linalg.qr(np.random.default_rng(0).standard_normal((width, width)))[0].astype(np.float32)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -45,7 +45,8 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
     """How a round trains."""
 
     scope: Annotated[
-        Literal["auto", "head", "backbone"], about("What a round updates; `auto` is backbone on CUDA, else head.")
+        Literal["auto", "head", "backbone"],
+        about("What a round updates; `auto` is backbone on CUDA, else head, with a long backbone round now and then."),
     ] = "auto"
     minutes: Annotated[float, about("The whole round's budget; 0 is no budget.", ge=0, le=10_080)] = 0
     epochs: Annotated[int, about("Passes over the pool; 0 lets the round choose.", ge=0)] = 0
@@ -57,11 +58,15 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
     replay_size: Annotated[int, about("Images in the replay buffer, over all scenes.", ge=3, le=20_000)] = 2000
     replay_per_scene: Annotated[int, about("The most images that one scene keeps.", ge=3)] = 1000
     replay_ratio: Annotated[float, about("Replay images in a step, as a multiple of the batch.", ge=0, le=8)] = 1
+    archive_samples: Annotated[
+        int,
+        about("The most thumbnails that a round also trains on; a head round takes 4,000 at most.", ge=0, le=20_000),
+    ] = 10_000
     positives: Annotated[
         tuple[Literal["augmentation", "neighbours", "frames"], ...],
         about("What counts as the same thing as a sample.", min_length=1),
     ] = ("augmentation", "neighbours", "frames")
-    neighbours: Annotated[int, about("Nearest neighbours that may be a sample's positive.", ge=1, le=200)] = 10
+    neighbours: Annotated[int, about("Nearest neighbours that may be a sample's positive.", ge=1, le=200)] = 20
     teacher: Annotated[
         str, about("A larger timm model that guides the round, `none`, or `auto` (DINOv2 in backbone rounds).")
     ] = "auto"
@@ -102,7 +107,7 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
         about("`camera0`, `csi0`, an rtsp:// or http:// URL, a video, a folder or `demo`; or NAME=that."),
     ] = ()
     region: Annotated[
-        tuple[str, ...], about("Crop out before scaling: WIDTHxHEIGHT+LEFT+TOP in pixels or per cent; or NAME=that.")
+        tuple[str, ...], about("Cut out before scaling: WIDTHxHEIGHT+LEFT+TOP in pixels or per cent; or NAME=that.")
     ] = ()
     csi_pipeline: Annotated[str, about("The GStreamer source behind `csi0`; `{sensor}` stands for the number.")] = (
         "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),width=1280,height=720 ! nvvidconv"
@@ -125,7 +130,9 @@ class DaemonSettings(Struct, frozen=True, kw_only=True):
     train: Annotated[bool, about("Start rounds when there is new material.")] = True
     pool_size: Annotated[int, about("The most samples that wait for a round.", ge=16, le=20_000)] = 4000
     round_samples: Annotated[int, about("New, distinct samples that start a round.", ge=16)] = 200
-    training_share: Annotated[float, about("The share of time that rounds may take.", gt=0, le=1)] = 0.25
+    training_share: Annotated[float, about("The share of time that rounds and the refresh may take.", gt=0, le=1)] = (
+        0.25
+    )
     archive_megabytes: Annotated[
         float, about("The budget for codes and thumbnails. Old thumbnails are thinned first.", gt=0)
     ] = 2000

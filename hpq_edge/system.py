@@ -1,4 +1,4 @@
-"""What a process asks of Linux: to end with its parent, file limits, memory tuning, and systemd's notices."""
+"""What a process asks of Linux: to end with its parent, file limits, memory, and systemd's notices."""
 
 import contextlib
 import ctypes
@@ -6,7 +6,9 @@ import os
 import resource
 import signal
 import socket
+from pathlib import Path
 
+CONTROL_GROUPS = Path("/sys/fs/cgroup")
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _SPARE_FILES = 8  # the failed work has closed its own by the time that we look
@@ -36,6 +38,23 @@ def lack_of_files() -> str | None:
         except OSError:
             return "too many files are open, so raise the limit (ulimit -n, or LimitNOFILE in systemd)"
     return None
+
+
+def available_memory() -> int:
+    """The bytes that a new child process could take, by the kernel's estimate and its control groups' limits."""
+    available = [1024 * _field(Path("/proc/meminfo"), "MemAvailable:")]
+    own_group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+    for group in (own_group, *own_group.parents):
+        folder = CONTROL_GROUPS / group
+        with contextlib.suppress(OSError, ValueError):  # it has no limit
+            # Cached files count as used there, but give way, so only anonymous memory is taken off.
+            available.append(int((folder / "memory.max").read_text()) - _field(folder / "memory.stat", "anon"))
+    return min(available)
+
+
+def _field(path: Path, name: str) -> int:
+    words = path.read_text().split()
+    return int(words[words.index(name) + 1])
 
 
 def keep_heaps_small() -> None:

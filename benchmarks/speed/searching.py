@@ -1,4 +1,4 @@
-"""Exact top-10 search beside faiss's 4-bit fast scan, from a table or a vector to the hits, on one thread."""
+"""Top-10 search beside faiss's 4-bit fast scan, from a table or a vector to the hits, on one thread."""
 
 import shutil
 
@@ -46,7 +46,7 @@ def against_faiss(bench):
             service = SearchService(Models(State(state)))
 
             def search(table, service=service):
-                return service.by_queries([Query(1, table, vectors.ravel()[:128])], 10, Selection())
+                return service.search(lambda _: [Query(1, table, vectors.ravel()[:128])], 10, Selection())
 
             work = f"top 10 of {count // 10**6} million {kind} codes, ranked and described, against faiss"
             yield row(work, median_ms(search, tables[:40]), theirs, "ms")

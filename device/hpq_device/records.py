@@ -117,9 +117,11 @@ class Item(Span):
 
 
 class Hit(Item):
-    """An item that a search found. The distance only ranks the hits of one query."""
+    """An item that a search found. `match` says whether it shows the same thing as the query."""
 
-    distance: float
+    similarity: float  # 0 to 1, on one scale for all queries
+    match: bool
+    distance: float  # 1 less the similarity, before that is rounded and held at 0
 
 
 class CodePage(Struct):

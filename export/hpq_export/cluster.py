@@ -114,7 +114,7 @@ def _repeat_gate(
 ) -> gate.Verdict:
     """Judge the candidate by running both generations here.
 
-    The cluster is trusted only for which samples it held out, and for its teacher's features.
+    The cluster is trusted only for which samples it held out, and for the teacher's and the anchor's features.
     """
     job_samples = list(folder.samples())
     candidate = Encoder(folder.candidate)
@@ -123,8 +123,14 @@ def _repeat_gate(
     samples = [job_samples[index] for index in evidence.job_indices]
     candidate_outputs = _encode(candidate, samples, lambda stage, done: progress(stage, done / 2))
     live_outputs = _encode(live, samples, lambda stage, done: progress(stage, (1 + done) / 2))
-    reference = gate.reference_space(live_outputs.features, evidence.teacher_features)
-    return gate.judge(candidate_outputs, live_outputs, reference, evidence.queries)
+    return gate.judge(
+        candidate_outputs,
+        live_outputs,
+        evidence.queries,
+        live_outputs.features,
+        evidence.teacher_features,
+        evidence.anchor,
+    )
 
 
 def _encode(encoder: Encoder, samples: list[Sample], progress: Progress) -> gate.Outputs:

@@ -42,7 +42,7 @@ def _write_first_generation(job: Job, folder: RoundFolder, progress: Progress) -
     model.head.make_linear()
     noise = np.random.default_rng(0).integers(256, size=(2, job.model.size, job.model.size, 3), dtype=np.uint8)
     progress("exporting", 0.5)
-    ship(model, noise, "fp32", None).write_generation(model, noise, folder.candidate)
+    ship(model, noise, "fp32", None).write_generation(model, noise, folder.candidate, describer={})
 
 
 def _write_converted_generation(job: Job, parent: Path, folder: RoundFolder, progress: Progress) -> None:
@@ -52,6 +52,8 @@ def _write_converted_generation(job: Job, parent: Path, folder: RoundFolder, pro
     model = Model.continuing(parent, job.model)
     images = np.stack([read_image(sample.image, job.model.size).pixels for sample in folder.samples()])
     progress("exporting", 0.5)
-    ship(model, images, job.training.precision, None).write_generation(model, images[:PARITY_IMAGES], folder.candidate)
+    describer = {name: (parent / name).read_bytes() for name in bundle.DESCRIBER_FILES if (parent / name).exists()}
+    shipped = ship(model, images, job.training.precision, None)
+    shipped.write_generation(model, images[:PARITY_IMAGES], folder.candidate, describer)
     if (parent / bundle.MEMORY).exists():
         shutil.copy(parent / bundle.MEMORY, folder.candidate)

@@ -8,7 +8,15 @@ import msgspec
 from hpq_edge import bundle
 from hpq_edge.job import RoundFolder
 
-GENERATION_FILES = (bundle.ENCODER, bundle.MANIFEST, bundle.HEAD, bundle.CODEBOOKS, bundle.WEIGHTS, bundle.MEMORY)
+GENERATION_FILES = (
+    bundle.ENCODER,
+    bundle.MANIFEST,
+    bundle.HEAD,
+    bundle.CODEBOOKS,
+    bundle.WEIGHTS,
+    bundle.MEMORY,
+    *bundle.DESCRIBER_FILES,
+)
 Files = dict[str, bytes]  # a generation's, by name
 Request = tuple[bytes, bytes, Files]  # the job, its samples and the parent generation
 Reply = tuple[bytes, bytes, Files]  # the outcome, the gate's evidence and the candidate

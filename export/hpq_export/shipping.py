@@ -1,5 +1,6 @@
 """Chooses the backbone's precision, and writes a generation's folder."""
 
+import base64
 import json
 from pathlib import Path
 
@@ -42,21 +43,26 @@ class BackboneGraph:
         batches = np.split(images, range(BATCH, len(images), BATCH))
         return np.concatenate([self.session.run(["features"], {"image": batch})[0] for batch in batches])
 
-    def write_generation(self, model: Model, images: np.ndarray, folder: Path) -> None:
-        """Join the model's head on, write the folder, and check it against torch on these images."""
+    def write_generation(self, model: Model, images: np.ndarray, folder: Path, describer: dict[str, bytes]) -> None:
+        """Join the model's head on, write the folder with the describer's files, and check it on these images."""
         head = graphs.head_graph(model)
         quantizer = model.head.quantizer
         codebooks = json.dumps(
             {"codewords": quantizer.codewords().tolist(), "curvatures": quantizer.curvatures().tolist()}
         )
         joined = graphs.join(self.graph, head)
-        joined.metadata_props.add(key=bundle.CODEBOOKS, value=codebooks)  # for `generations import`
+        # These are for `generations import`, so that a bundle stays two files.
+        joined.metadata_props.add(key=bundle.CODEBOOKS, value=codebooks)
+        for name, content in describer.items():
+            joined.metadata_props.add(key=name, value=base64.b64encode(content).decode())
         encoder = joined.SerializeToString()
 
         folder.mkdir(parents=True, exist_ok=True)
         (folder / bundle.HEAD).write_bytes(head.SerializeToString())
         (folder / bundle.CODEBOOKS).write_text(codebooks)
         (folder / bundle.ENCODER).write_bytes(encoder)
+        for name, content in describer.items():
+            (folder / name).write_bytes(content)
         model.save(folder)
         settings = model.settings
         manifest = bundle.Manifest(

@@ -63,7 +63,7 @@ class FeatureExtractor:
         if self._torch_stands_in(manifest.precision) and bundle.has_weights(generation):
             model = Model.continuing(generation, manifest.model).to(self.device)
             size = manifest.model.size
-            return lambda images: self._by_torch(model, np.stack([scale(image, size) for image in images]))
+            return lambda images: self.by_torch(model, np.stack([scale(image, size) for image in images]))
         encoder = Encoder(generation, threads=torch.get_num_threads())
         return lambda images: encoder.encode(images).features
 
@@ -72,10 +72,12 @@ class FeatureExtractor:
 
     def _features(self, model: Model, shipped: ShippedBackbone | None, images: np.ndarray) -> np.ndarray:
         if shipped is None or self._torch_stands_in(shipped.precision):
-            return self._by_torch(model, images)
+            return self.by_torch(model, images)
         return shipped.features(images)
 
-    def _by_torch(self, model: Model, images: np.ndarray) -> np.ndarray:
+    def by_torch(self, model: Model, images: np.ndarray) -> np.ndarray:
+        """Return the features that the model itself gives, with no graph."""
+
         def features(batch: Tensor) -> Tensor:
             return model.backbone(as_input(batch.to(self.device)))
 

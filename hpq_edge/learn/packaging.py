@@ -20,8 +20,8 @@ class ShippedBackbone(Protocol):
     def features(self, images: np.ndarray) -> np.ndarray:
         """Return the features of uint8 images [N, size, size, 3]."""
 
-    def write_generation(self, model: Model, images: np.ndarray, folder: Path) -> None:
-        """Join the model's head on, write the folder, and check it against torch on these images."""
+    def write_generation(self, model: Model, images: np.ndarray, folder: Path, describer: dict[str, bytes]) -> None:
+        """Join the model's head on, write the folder with the describer's files, and check it on these images."""
 
 
 class Ship(Protocol):

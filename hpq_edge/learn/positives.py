@@ -19,7 +19,9 @@ ROWS_AT_ONCE = 1024  # bounds the memory of the search for neighbours
 COMPONENTS = 128  # the strongest principal components that it keeps
 SVD_ITERATIONS = 4  # more make those components more exact
 WHITENING = 0.3  # 0 leaves their strengths as they are, and 1 makes them equal
-SMOOTHING_NEIGHBOURS = 5  # each sample is averaged with the mean of so many
+DIFFUSION_NEIGHBOURS = 10  # of each sample, in the graph along which the samples draw together
+SAMPLES_PER_DIFFUSION_NEIGHBOUR = 100  # limits those in a small pool, which would otherwise melt into a few points
+DIFFUSION_STEPS = 10  # more join larger groups, which helps with a few kinds of picture and hurts with hundreds
 
 # The soft targets of a batch.
 SCALE_NEIGHBOURS = 16  # the spread of a sample's similarities to so many of its nearest sets its temperature
@@ -84,12 +86,27 @@ def nearest(space: Tensor, count: int) -> Tensor:
 
 
 def _neighbour_space(directions: Tensor) -> Tensor:
-    """Drop the weak components, even out the strong ones a little, and average each sample with its nearest."""
+    """Drop the weak components, even out the strong ones a little, and let the samples diffuse."""
     # On the CPU, since some Jetson builds of torch fail in CUDA's linear algebra.
     left, strengths, _ = torch.svd_lowrank(directions.cpu(), min(COMPONENTS, *directions.shape), niter=SVD_ITERATIONS)
     space = F.normalize(left * strengths ** (1 - WHITENING), dim=1).to(directions.device)
-    neighbours = nearest(space, _neighbour_count(SMOOTHING_NEIGHBOURS, len(space)))
-    return F.normalize(space + space[neighbours].mean(1), dim=1)
+    return _diffused(space)
+
+
+def _diffused(space: Tensor) -> Tensor:
+    """Move each sample towards its nearest, and those that it is nearest to, again and again.
+
+    Samples that are joined by a chain of close neighbours end up together, even if they look unlike each other.
+    """
+    count = max(1, min(DIFFUSION_NEIGHBOURS, len(space) // SAMPLES_PER_DIFFUSION_NEIGHBOUR))
+    neighbours = nearest(space, count)
+    for _ in range(DIFFUSION_STEPS):
+        pull = torch.zeros_like(space)
+        for rank, column in enumerate(neighbours.T, 1):
+            pull.add_(space[column], alpha=rank**-0.5).index_add_(0, column, space, alpha=rank**-0.5)
+        space = F.normalize(space + F.normalize(pull, dim=1), dim=1)
+        space = F.normalize(space - space.mean(0), dim=1)  # or all would drift to one point
+    return space
 
 
 def _neighbour_count(wanted: int, samples: int) -> int:

@@ -3,11 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hpq_edge import appearance, methods
+from hpq_edge import methods
 from hpq_edge.job import STRATA, Kept
 from hpq_edge.settings import TrainingSettings
-
-IMAGES_AT_ONCE = 512  # bounds the memory of the search for near-duplicates
 
 
 def choose_replay(
@@ -48,20 +46,3 @@ def fair_shares(wanted: np.ndarray, budget: int) -> np.ndarray:
         shares[scene] = min(wanted[scene], budget // (len(wanted) - served))
         budget -= shares[scene]
     return shares
-
-
-def distinct(images: np.ndarray) -> np.ndarray:
-    """Return a mask that keeps each image unless it is a near-duplicate of an earlier one that is kept."""
-    starts = range(0, len(images), IMAGES_AT_ONCE)
-    outlines = np.vstack([_outlines(images[start : start + IMAGES_AT_ONCE]) for start in starts])
-    keep = np.ones(len(images), bool)
-    for start in starts:
-        stop = start + IMAGES_AT_ONCE
-        similarities = outlines[start:stop] @ outlines[:stop].T
-        for index, duplicates in enumerate(similarities > appearance.DUPLICATE_COSINE, start):
-            keep[index] = not (duplicates[:index] & keep[:index]).any()
-    return keep
-
-
-def _outlines(images: np.ndarray) -> np.ndarray:
-    return appearance.pixel_sketch(np.array([appearance.cells_of(image) for image in images]))

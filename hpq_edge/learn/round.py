@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from hpq_edge import bundle
+from hpq_edge.describers import describer_files
+from hpq_edge.errors import UserError
 from hpq_edge.job import Kept, Outcome, Progress, RoundFolder
 from hpq_edge.learn import gate
 from hpq_edge.learn.augment import Augment
@@ -24,7 +26,7 @@ from hpq_edge.learn.memories import Memories, load_memories, save_memories
 from hpq_edge.learn.model import Model, continues_backbone, frozen_copy, new_quantizer
 from hpq_edge.learn.packaging import PARITY_IMAGES, Ship, ShippedBackbone
 from hpq_edge.learn.positives import Positives, find_positives
-from hpq_edge.learn.replay import choose_replay, distinct
+from hpq_edge.learn.replay import choose_replay
 from hpq_edge.learn.stages import StageResult, Stages, TrainingSet
 from hpq_edge.learn.strategies.base import Strategy
 from hpq_edge.learn.teacher import extract_teacher_features, load_teacher, teacher_memory
@@ -32,6 +34,7 @@ from hpq_edge.settings import Scope, TrainingSettings
 
 SEED_STRIDE = 100_003  # between two seeds, so that no round of one repeats a round of the other
 AUGMENTED_VIEWS = 4  # the most views of each image that the head trains on, beside the image itself
+ANCHOR_SAMPLES = 1000  # on which the gate compares the backbone with the pretrained one
 
 # Shares of the time that is left.
 FIRST_PASS_SHARE = 0.1  # the pool is cut to what the first pass reaches, so that training gets most of the budget
@@ -56,7 +59,6 @@ class _Baseline(NamedTuple):
 
     live: gate.Outputs  # by the live generation
     features: np.ndarray  # by the backbone that the round starts from, which is usually the live one
-    reference: np.ndarray  # the space that says which samples are true neighbours
 
 
 class _Round:
@@ -94,9 +96,10 @@ class _Round:
 
     def run(self) -> Outcome:
         material = read_material(list(self.folder.samples()), self.job.model.size, self.budget, self.rng, self.device)
-        if self.settings.gate and gate.shows_nothing(material.images[material.replay_count :]):
+        if self.settings.gate and gate.shows_nothing(material.images, np.flatnonzero(material.is_new)):
             return Outcome(accepted=False, reason="the pool shows nothing but noise or a blank picture")
         data, baseline = self._prepare_data(material)
+        anchor = self._anchor(data)
         self._prepare_head(baseline.features)
 
         backbone_stage = self._train_backbone(data, baseline.features)
@@ -109,7 +112,8 @@ class _Round:
 
         self.budget.progress("checking the candidate", 0)
         tables, quantizer_measures = self._finish_head(features)
-        verdict = gate.judge(gate.Outputs(features, tables), baseline.live, baseline.reference, data.split.queries)
+        candidate, taught = gate.Outputs(features, tables), _as_array(data.teacher_features)
+        verdict = gate.judge(candidate, baseline.live, data.split.queries, baseline.features, taught, anchor)
         measures = {
             "on_gpu": int(self.device.type == "cuda"),
             "samples": len(data.material),
@@ -123,7 +127,9 @@ class _Round:
 
         kept = self._choose_replay(data.material, tables)
         memories = self._remember(data, kept, backbone_stage.strategies | head_stage.strategies)
-        self._write_candidate(data, shipped, memories)
+        self._write_candidate(data, shipped, candidate, memories)
+        evidence = Evidence(np.array(data.material.job_indices), data.split.queries, taught, anchor)
+        self.folder.evidence.write_bytes(evidence.to_bytes())
         return Outcome(
             accepted=True,
             reason=verdict.reason if self.settings.gate else "the gate is off",
@@ -141,11 +147,11 @@ class _Round:
         if teacher_features is not None:
             teacher_features = teacher_features[: len(material)]
 
-        split = split_material(material, self.settings.gate, self.rng, self.device)
+        split = split_material(material, self.settings.gate, self.scope, self.rng, self.device)
         features = live.features if self.continues_backbone else self.extractor.clean(material.images, self.model, None)
         reference = gate.reference_space(features, _as_array(teacher_features))
         positives = self._find_positives(reference, material, split, self.settings)
-        return TrainingSet(material, split, positives, teacher_features), _Baseline(live, features, reference)
+        return TrainingSet(material, split, positives, teacher_features), _Baseline(live, features)
 
     def _teacher_features(self, material: Material) -> Tensor | None:
         if self.settings.teacher == "none" or (self.settings.teacher == "auto" and self.scope == "head"):
@@ -154,6 +160,19 @@ class _Round:
         if teacher is None:
             return None
         return extract_teacher_features(teacher, material, self.memories.get(self.teacher_owner, {}), self.budget)
+
+    def _anchor(self, data: TrainingSet) -> gate.Anchor | None:
+        """Return the pretrained backbone's view of the queries and some other samples, in a backbone round."""
+        settings, queries = self.job.model, data.split.queries
+        if self.scope == "head" or settings.weights == "random":
+            return None
+        try:
+            pretrained = Model(settings).to(self.device)
+        except UserError:  # the live generation was imported, and this device has no network
+            return None
+        others = np.setdiff1d(np.arange(len(data.material)), queries)
+        samples = np.concatenate([queries, self.rng.permutation(others)])[:ANCHOR_SAMPLES]
+        return gate.Anchor(samples, self.extractor.by_torch(pretrained, data.material.images[samples]))
 
     def _find_positives(
         self, space: np.ndarray, material: Material, split: Split, settings: TrainingSettings
@@ -224,7 +243,7 @@ class _Round:
     def _choose_replay(self, material: Material, tables: np.ndarray) -> list[Kept]:
         difficulty = tables.min(2).sum(1)
         scenes = np.array([sample.scene for sample in material.samples])
-        return choose_replay(difficulty, scenes, distinct(material.images), self.settings, self.rng)
+        return choose_replay(difficulty, scenes, material.is_distinct & ~material.is_archived, self.settings, self.rng)
 
     def _remember(self, data: TrainingSet, kept: list[Kept], strategies: dict[str, Strategy]) -> Memories:
         """Return the candidate's memories: the parent's, with those of this round's strategies and teacher renewed."""
@@ -234,13 +253,13 @@ class _Round:
             renewed[self.teacher_owner] = teacher_memory(data.material.keys[indices], data.teacher_features[indices])
         return self.memories | renewed
 
-    def _write_candidate(self, data: TrainingSet, shipped: ShippedBackbone, memories: Memories) -> None:
-        queries = data.split.queries
+    def _write_candidate(
+        self, data: TrainingSet, shipped: ShippedBackbone, outputs: gate.Outputs, memories: Memories
+    ) -> None:
         self.model.rounds += 1
-        shipped.write_generation(self.model, data.material.images[queries[:PARITY_IMAGES]], self.folder.candidate)
+        parity_images = data.material.images[data.split.queries[:PARITY_IMAGES]]
+        shipped.write_generation(self.model, parity_images, self.folder.candidate, describer_files(*outputs))
         save_memories(memories, self.folder.candidate)
-        evidence = Evidence(np.array(data.material.job_indices), queries, _as_array(data.teacher_features))
-        self.folder.evidence.write_bytes(evidence.to_bytes())
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -33,7 +33,7 @@ def model(small_first):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_stock_onnx_runtime_runs_the_file(model, tmp_path, precision):
-    ship(model, IMAGES, precision, None).write_generation(model, IMAGES[:4], tmp_path)
+    ship(model, IMAGES, precision, None).write_generation(model, IMAGES[:4], tmp_path, describer={})
     onnx.checker.check_model(tmp_path / bundle.ENCODER, full_check=True)
     session = onnxruntime.InferenceSession(tmp_path / bundle.ENCODER, providers=["CPUExecutionProvider"])
     assert [(t.name, t.type, t.shape[1:]) for t in (*session.get_inputs(), *session.get_outputs())] == [
@@ -103,9 +103,9 @@ def test_an_int8_graph_is_kept_for_the_next_round_unless_it_can_overflow(model, 
     with monkeypatch.context() as patch:
         patch.setattr(int8, "_largest_pairs", lambda weight: 0)
         risky = ship(model, IMAGES, "int8", None)
-        risky.write_generation(model, IMAGES[:4], tmp_path / "risky")
+        risky.write_generation(model, IMAGES[:4], tmp_path / "risky", describer={})
     safe = ship(model, IMAGES, "int8", tmp_path / "risky")
-    safe.write_generation(model, IMAGES[:4], tmp_path / "safe")
+    safe.write_generation(model, IMAGES[:4], tmp_path / "safe", describer={})
     assert safe.sha256 != risky.sha256
     assert ship(model, IMAGES, "int8", tmp_path / "safe").sha256 == safe.sha256
 

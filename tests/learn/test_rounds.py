@@ -10,10 +10,10 @@ from hpq_edge.encoder import Encoder
 from hpq_edge.images import to_jpeg
 from hpq_edge.job import Sample
 from hpq_edge.learn import budget, gate
+from hpq_edge.learn.duplicates import distinct
+from hpq_edge.learn.material import read_material, split_material
 from hpq_edge.learn.mixed_precision import slow_convolutions_in_float32
 from hpq_edge.learn.positives import find_positives
-from hpq_edge.learn.replay import distinct
-from hpq_edge.retrieval import directions
 from hpq_edge.settings import Settings
 from testbed.media import pictures
 from testbed.rounds import run_round, samples
@@ -97,13 +97,56 @@ def test_the_gate_refuses_each_kind_of_bad_candidate():
     good = gate.Outputs(features, (features @ rng.normal(size=(32, 64))).reshape(200, 8, 8))
 
     def verdict(**changes):
-        return gate.judge(good._replace(**changes), good, directions(features), np.arange(0, 200, 5))
+        return gate.judge(good._replace(**changes), good, np.arange(0, 200, 5), features)
 
     assert verdict().accepted
     assert "collapsed" in verdict(tables=np.broadcast_to(good.tables[0], good.tables.shape)).reason
     assert "finite" in verdict(tables=good.tables * np.nan).reason
     assert not verdict(tables=rng.random(good.tables.shape)).accepted
     assert not verdict(features=rng.random(features.shape)).accepted
+
+
+def test_small_losses_cannot_add_up_in_the_codes_or_in_the_backbone():
+    rng = np.random.default_rng(0)
+    first = np.repeat(rng.normal(size=(50, 32)), 12, 0) + 0.7 * rng.normal(size=(600, 32))
+    codewords, queries = first[:64].reshape(8, 8, 32), np.arange(200)
+
+    def outputs(features, noise=0):
+        return gate.Outputs(features, -np.einsum("nd,mkd->nmk", features + noise, codewords))
+
+    def first_refusal(step, anchor):
+        """Each candidate is a little worse than the last. Returns why one is refused, and by then it must be."""
+        live = step(0)
+        for number in range(1, 80):
+            verdict = gate.judge(candidate := step(number), live, queries, live.features, anchor=anchor)
+            if not verdict.accepted:
+                return verdict.reason
+            live = candidate
+        return "none is refused"
+
+    noise = 0.03 * rng.normal(size=first.shape)
+    assert "floor" in first_refusal(lambda number: outputs(first, number * noise), None)
+    anchor = gate.Anchor(np.arange(600), first)
+    assert "drifted" in first_refusal(lambda number: outputs(first + number * noise), anchor)
+
+
+@pytest.mark.parametrize("count", [16, 40, 400])
+def test_even_a_small_pool_holds_the_gates_queries_out(count):
+    rng, cpu = np.random.default_rng(0), torch.device("cpu")
+    material = read_material(samples(count), 64, budget.Budget(0, None, lambda *_: None), rng, cpu)
+    split = split_material(material, True, "head", rng, cpu)
+    assert len(split.queries) >= count / 10
+    assert sorted([*split.queries, *split.pool.tolist()]) == list(range(count))
+
+
+def test_thumbnails_train_unless_they_repeat_a_sample_and_never_join_the_replay_buffer(small_first, tmp_path):
+    def thumbnails(scene):
+        return [Sample(image=to_jpeg(image, 80), scene=0, archived=True) for image in pictures(30, scene, step=15)]
+
+    pool = [Sample(image=to_jpeg(image), scene=1) for image in pictures(30, step=15)]
+    outcome, _ = run_round(tmp_path, small_first, thumbnails(0) + thumbnails(1) + pool, gate=False)
+    assert outcome.measures["samples"] == 60
+    assert sorted(kept.index for kept in outcome.kept) == list(range(60, 90))
 
 
 def test_positives_come_from_video_time_and_never_from_order():
@@ -150,4 +193,6 @@ def test_a_round_that_is_out_of_time_takes_part_of_the_pool_and_all_of_the_repla
 
 def test_near_duplicates_are_kept_out_of_the_replay_buffer():
     images = np.array(pictures(30, step=15))
-    assert distinct(np.concatenate([images, (0.95 * images).astype(np.uint8)])).tolist() == [True] * 30 + [False] * 30
+    both = np.concatenate([images, (0.95 * images).astype(np.uint8)])
+    assert distinct(both, np.arange(60)).tolist() == [True] * 30 + [False] * 30
+    assert distinct(both, np.roll(np.arange(60), 40)).tolist() == [False] * 20 + [True] * 30 + [False] * 10

@@ -137,12 +137,12 @@ def test_the_archive_in_numpy_parquet_and_stock_faiss(server, encoder, tmp_path)
         {key: row[key] for key in runs[0]} for row in parquet.read_table(tmp_path / "codes.PARQUET").to_pylist()
     ] == runs
     assert all(array[key].tolist() == [run[key] for run in runs] for key in runs[0])
-    hits = server.post("/v1/search?k=500", content=FILES[70]).json()["hits"]
     scores, ids = faiss.read_index(str(tmp_path / "codes.faiss")).search(
-        encoder.encode(FILES[70]).table.reshape(1, -1), len(hits)
+        encoder.encode(FILES[70]).table.reshape(1, -1), len(runs)
     )
+    distances = encoder.encode(FILES[70]).distances(array["code"])[0]
     assert dict(zip(ids[0].tolist(), -scores[0], strict=True)) == pytest.approx(
-        {h["id"]: h["distance"] for h in hits}, rel=1e-5
+        dict(zip(array["moment"].tolist(), distances, strict=True)), rel=1e-5
     )
 
 

@@ -10,11 +10,12 @@ from pathlib import Path
 from hpq_device.capture import demo
 from hpq_device.daemon import changes, inbox
 from hpq_device.jobs import retirement, rounds
+from hpq_device.jobs.refresh import derive
 from hpq_device.jobs.trainer import run_trainer
 from hpq_device.models import health
 from hpq_device.models.cache import Models
 from hpq_device.records import RoundResult
-from hpq_device.store import generations, samples
+from hpq_device.store import generations, refresh, samples
 from hpq_device.store.folder import State
 from hpq_edge.bundle import read_manifest
 from hpq_edge.console import progress_bar
@@ -67,6 +68,15 @@ def retire_old_generations(state: State, settings: Settings) -> None:
         with progress_bar() as progress:
             retirement.build_bridge(models, numbers, progress)
         inbox.submit(state, changes.Retire(numbers))
+
+
+def refresh_archive(state: State) -> None:
+    """Call it inside `only_job`. It leaves the work to a daemon, if one runs."""
+    models = Models(state)
+    with progress_bar() as progress:
+        while refresh.is_owed(state.db) and not state.has_writer():
+            step = refresh.next_step(state.db)
+            inbox.submit(state, changes.StoreRefresh(step, derive(models, step, progress)))
 
 
 def convert(state: State, generation: int, precision: str) -> int:

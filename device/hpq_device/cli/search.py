@@ -54,4 +54,5 @@ def search(
 
 def _line(hit: Hit) -> str:
     place = f"{hit.stream} frames {hit.frame}-{hit.last_frame}"
-    return f"  {hit.distance:8.3f}  {local_time(hit.time)}  {place}  id {hit.id}  {hit.source}"
+    verdict = "match" if hit.match else ""
+    return f"  {hit.similarity:.2f} {verdict:<5}  {local_time(hit.time)}  {place}  id {hit.id}  {hit.source}"

@@ -15,18 +15,18 @@ READING_SHARE = 0.1  # of --minutes
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
 @shared_options("region", "trainer", *LEARNING)
 def train(call: Invocation, sources: tuple[str, ...]) -> None:
-    """Run one round on these images, videos or folders, with the replay buffer mixed in.
+    """Run one round on these images, videos or folders, with the replay buffer and stored pictures mixed in.
 
-    The candidate goes live only if it passes the gate. A refusal still exits with 0.
+    The candidate goes live only if it passes the gate. The archive is then refreshed. A refusal still exits with 0.
     """
     started = time.monotonic()
     from hpq_device.cli import foreground
     from hpq_device.cli.inputs import counted_frames, finite_sources, sole_region
     from hpq_device.jobs import rounds
-    from hpq_device.jobs.material import gather
+    from hpq_device.jobs.material import gather, stored_samples
     from hpq_device.jobs.trainer import reach_cluster
     from hpq_device.models.cache import Models
-    from hpq_device.store import generations, samples
+    from hpq_device.store import generations
     from hpq_device.store.folder import State
 
     settings = call.settings
@@ -43,10 +43,11 @@ def train(call: Invocation, sources: tuple[str, ...]) -> None:
     with foreground.only_job(state):
         started += time.monotonic() - waiting_since  # another round's time is not this one's
         foreground.retire_old_generations(state, settings)
-        material = itertools.chain(fresh, samples.read(state.db, pool=False))
+        material = itertools.chain(fresh, stored_samples(state.db, settings.training, pool=False))
         folder = rounds.prepare(state, "round", settings, material, started=started)
         fresh.clear()  # the trainer needs the memory
         result = foreground.run_and_store(state, folder)
+        foreground.refresh_archive(state)
 
     if result.accepted:
         text = f"Accepted as generation {result.generation}: {result.reason}."

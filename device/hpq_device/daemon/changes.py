@@ -13,9 +13,10 @@ from hpq_device.jobs import retirement, rounds
 from hpq_device.models import health
 from hpq_device.records import RoundResult, Selection
 from hpq_device.search.crops import Crop
-from hpq_device.store import database, deletion, generations, watches
+from hpq_device.store import database, deletion, generations, refresh, watches
 from hpq_device.store.database import Connection
 from hpq_device.store.deletion import DeletionProgress
+from hpq_device.store.entries import Entry
 from hpq_device.store.folder import State
 from hpq_edge.errors import UserError
 from hpq_edge.images import to_jpeg
@@ -74,6 +75,17 @@ class Retire(Struct, tag=True):
 
     def apply(self, state: State, db: Connection) -> Applied[None]:
         retirement.retire(state, db, self.generations)
+        return Applied(None)
+
+
+class StoreRefresh(Struct, tag=True):
+    """Stores a step of the refresh. The sender holds the round lock."""
+
+    step: refresh.Step
+    derived: dict[int, Entry]
+
+    def apply(self, state: State, db: Connection) -> Applied[None]:
+        refresh.store(db, self.step, self.derived)
         return Applied(None)
 
 
@@ -149,4 +161,4 @@ class RemoveWatch(Struct, tag=True):
         return Applied(None, WatchesChanged())
 
 
-AnyChange = StoreRound | Retire | Pin | FallBack | DeleteStep | EraseLog | PutWatch | RemoveWatch
+AnyChange = StoreRound | Retire | StoreRefresh | Pin | FallBack | DeleteStep | EraseLog | PutWatch | RemoveWatch

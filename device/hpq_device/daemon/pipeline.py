@@ -1,9 +1,10 @@
 """One stream's way from frames to codes, the archive, its scenes and its watches."""
 
+import functools
 import itertools
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from hpq_device.daemon.scene_recorder import SceneRecorder
 from hpq_device.daemon.watch_recorder import ExampleFeatures, WatchRecorder
 from hpq_device.records import Frame, Selection
 from hpq_device.store.database import Connection
-from hpq_device.store.writer import ArchiveWriter
-from hpq_edge import codes
+from hpq_device.store.writer import ArchiveWriter, Encoded
+from hpq_edge import codes, descriptors
 from hpq_edge.appearance import cells_of
 from hpq_edge.encoder import Encoder
 from hpq_edge.images import scale
@@ -48,7 +49,7 @@ class Pipeline:
         self.reload_watches()
         self._motion = MotionDetector()
         self._cells = np.empty(0)  # of the newest frame
-        self._last_encoded: tuple[bytes, np.ndarray] | None = None  # a packed code and features, which repeats take
+        self._last_encoded: Encoded | None = None  # which repeats take
         self._pauses_at = math.inf
 
     def add(self, frames: Iterable[Frame]) -> None:
@@ -66,6 +67,8 @@ class Pipeline:
         self._next_encoder = encoder
         if encoder.size == self._encoder.size:
             self._switch_encoder()
+        else:
+            self._writer.close_block()  # or its next save would undo the refresh of its entries
 
     def reload_watches(self) -> None:
         self._watches = WatchRecorder(self._db, self._stream, self._encoder, self._examples)
@@ -102,13 +105,14 @@ class Pipeline:
 
     def _store(self, frames: list[Frame]) -> None:
         cells, moved = zip(*map(self._look_at, frames), strict=True)
-        packed_codes, features = zip(*self._encode(frames, moved), strict=True)
+        encoded = self._encode(frames, moved)
+        features = [each.features for each in encoded]
         numbers = itertools.count(self._writer.next_frame)
         observations = list(map(Observation, frames, numbers, features, cells, moved))
         for observation in observations:
             self._scenes.observe(observation)
         self._watches.observe(observations, self._scenes.present)
-        self._writer.add(frames, packed_codes, features)
+        self._writer.add(frames, encoded)
 
     def _look_at(self, frame: Frame) -> tuple[np.ndarray, bool]:
         """The frame's cells, and whether anything has moved since the last frame that did."""
@@ -120,16 +124,13 @@ class Pipeline:
         # A decoder that sends repeats has tested the others, but a snapshot camera and `every_frame` send none.
         return self._cells, frame.is_photo or self._motion.moved(self._cells)
 
-    def _encode(self, frames: list[Frame], moved: Iterable[bool]) -> list[tuple[bytes, np.ndarray]]:
-        """Each frame's packed code and features. A frame in which nothing moved takes those of the one before."""
+    def _encode(self, frames: list[Frame], moved: Iterable[bool]) -> list[Encoded]:
+        """A frame in which nothing moved takes the result of the one before."""
         needs_encoding = [self._every_frame or has_moved for has_moved in moved]
         if self._last_encoded is None:
             needs_encoding[0] = True
         chosen = [frame.pixels for frame in itertools.compress(frames, needs_encoding)]
-        if chosen:
-            encoding = self._encoder.encode(chosen)
-            packed = codes.pack(encoding.code, self._encoder.manifest.codewords)
-            fresh = zip(map(bytes, packed), unit(encoding.features), strict=True)
+        fresh = self._run_encoder(chosen)
         results = []
         for is_fresh in needs_encoding:
             if is_fresh:
@@ -137,3 +138,12 @@ class Pipeline:
             assert self._last_encoded is not None
             results.append(self._last_encoded)
         return results
+
+    def _run_encoder(self, images: list[np.ndarray]) -> Iterator[Encoded]:
+        encoding = self._encoder.encode(images)
+        packed_codes = codes.pack(encoding.code, self._encoder.manifest.codewords)
+        for code, features, table in zip(packed_codes, unit(encoding.features), encoding.table, strict=True):
+            yield Encoded(code.tobytes(), features, functools.partial(self._descriptor, features, table))
+
+    def _descriptor(self, features: np.ndarray, table: np.ndarray) -> bytes:
+        return descriptors.pack(self._encoder.describer.vectors(features[None], table[None])).tobytes()

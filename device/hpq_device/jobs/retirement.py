@@ -16,7 +16,7 @@ from hpq_device.capture import demo
 from hpq_device.models.bridge import Bridge, Projection
 from hpq_device.models.cache import Models
 from hpq_device.models.projections import Projector
-from hpq_device.store import archive, generations, samples, thumbnails
+from hpq_device.store import archive, entries, generations, samples, thumbnails
 from hpq_device.store.database import Connection
 from hpq_device.store.folder import State
 from hpq_device.store.generations import Kept
@@ -71,7 +71,7 @@ def build_bridge(models: Models, numbers: list[int], progress: Progress) -> None
     """Fits a bridge for these generations and those that retired earlier, from the live one's features."""
     db, live = models.state.db, models.live_manifest()
     bridged = [generation.number for generation in generations.stored(db) if generation.kept == "bridged"]
-    served = sorted({*bridged, *numbers}.intersection(archive.generations_with_codes(db)))
+    served = sorted({*bridged, *numbers}.intersection(_with_codes(db)))
     if not served:
         models.state.bridge.unlink(missing_ok=True)
         return
@@ -101,7 +101,7 @@ def retire(state: State, db: Connection, numbers: list[int]) -> None:
     """
     bridge = Models(state).bridge()
     needed = {generations.live(db), bridge.anchor if bridge else None}
-    with_codes = archive.generations_with_codes(db)
+    with_codes = _with_codes(db)
     for number, kept, _ in generations.stored(db):
         if number in needed or kept == "gone" or (kept == "whole" and number not in numbers):
             continue
@@ -117,10 +117,15 @@ def retire(state: State, db: Connection, numbers: list[int]) -> None:
         if kept == "gone" and folder.exists():
             shutil.rmtree(folder)
         elif kept == "bridged":
-            for name in (bundle.ENCODER, bundle.HEAD, bundle.WEIGHTS, bundle.MEMORY):
+            for name in (bundle.ENCODER, bundle.HEAD, bundle.WEIGHTS, bundle.MEMORY, bundle.DESCRIBER):
                 (folder / name).unlink(missing_ok=True)
             for cache in folder.glob("tensorrt-*"):
                 shutil.rmtree(cache)
+
+
+def _with_codes(db: Connection) -> set[int]:
+    """The generations that issued a stored code, or made a stored entry."""
+    return {*archive.generations_with_codes(db), *entries.generations_in_use(db)}
 
 
 def _site_pictures(db: Connection, newest_retired: int, size: int) -> Iterator[np.ndarray]:

@@ -1,74 +1,52 @@
 """Starts the daemon's jobs: it asks the database what waits, the policy what is due, and the runner to run it."""
 
-import threading
 import time
+from typing import NamedTuple
 
-from hpq_device.jobs import policy, retirement, rounds
-from hpq_device.jobs.policy import Backlog, Ending, History
+from hpq_device.jobs import policy, retirement
+from hpq_device.jobs.policy import Backlog, History, Work
+from hpq_device.jobs.refresh import RefreshJob
+from hpq_device.jobs.round_job import RoundJob
 from hpq_device.jobs.runner import JobRunner
-from hpq_device.jobs.trainer import reach_cluster, run_trainer
 from hpq_device.models.cache import Models
-from hpq_device.store import events, facts, generations, samples
-from hpq_device.store.database import WRITE_ERRORS, Connection
+from hpq_device.store import facts, generations, refresh, samples
+from hpq_device.store.database import Connection
 from hpq_device.store.facts import Fact
-from hpq_device.store.folder import State
-from hpq_edge.errors import BusyError, StoppedError, UserError
-from hpq_edge.job import MIN_SAMPLES, Progress
+from hpq_edge import system
+from hpq_edge.errors import BusyError
+from hpq_edge.job import MIN_SAMPLES
 from hpq_edge.settings import Settings
 
+LONG_ROUND_BYTES = 3_000_000_000  # of free memory: a little over the trainer's peak with the default settings
 
-class RoundJob:
-    """A round on the pool and the replay buffer. `ending` is set once it has finished."""
 
-    def __init__(self, state: State, db: Connection, settings: Settings, is_last_call: bool, was_delayed: bool) -> None:
-        self.started = time.monotonic()
-        self.is_last_call = is_last_call
-        self.ending: Ending | None = None
-        self._state = state
-        self._settings = settings
-        self._was_delayed = was_delayed
-        self._newest_sample = samples.newest_id(db)
+class _Running(NamedTuple):
+    """The work that the runner has, apart from a retirement, which is too short to count."""
 
-    def run(self, progress: Progress, stop: threading.Event) -> None:
-        reach_cluster(self._settings.training.trainer)
-        material = samples.read(self._state.db, pool=True)
-        folder = rounds.prepare(self._state, "round", self._settings, material, started=self.started)
-        run_trainer(folder, progress, stop, background=True)
-
-    def finish(self, db: Connection, error: BaseException | None) -> None:
-        self.ending = "failed"  # until it is stored, since storing can fail too
-        if isinstance(error, StoppedError) or (error is None and rounds.is_withdrawn(self._state)):
-            self.ending = "withdrawn"
-        elif isinstance(error, BusyError):
-            self.ending = "delayed"
-            if not self._was_delayed:
-                events.record(db, "round_delayed", reason=str(error))
-        elif isinstance(error, (UserError, *WRITE_ERRORS)):
-            events.record(db, "round_failed", reason=str(error))
-        elif error:
-            raise error
-        else:
-            facts.put(db, Fact.TRIED_THROUGH, self._newest_sample)
-            rounds.store(self._state, db)
-            self.ending = "judged"
+    work: Work
+    job: RoundJob | RefreshJob
+    started: float
+    is_last_call: bool
 
 
 class Scheduler:
-    """The daemon's background work. Retirements come before rounds, since they are short and free the disk."""
+    """The daemon's background work. Retirements come first, since they are short and free the disk."""
 
     def __init__(self, models: Models, db: Connection, settings: Settings) -> None:
         self.runner = JobRunner(models.state, db)
         self._models = models
         self._db = db
         self._settings = settings
-        self._history = History()
-        self._round: RoundJob | None = None
+        self._history = History(rests_until=time.monotonic())
+        self._running: _Running | None = None
         self._is_round_requested = False
         self._retirement_checked_for: tuple[int | None, int | None] | None = None  # the live and latest generations
+        self._refresh_failed_for: int | None = None  # a generation
 
     def request_round(self) -> None:
         """Asks for a round as soon as possible, whether or not one is due. Any thread may call it."""
-        if self._round:
+        running = self._running
+        if running and running.work != "refresh":
             raise BusyError("A round is running already; wait for its end.")
         waiting = samples.waiting_after(self._models.state.db, 0)
         if waiting < MIN_SAMPLES:
@@ -78,19 +56,24 @@ class Scheduler:
     def finish_job(self) -> bool:
         """Finishes the running job if it is done. True if that was a round, which has changed the pool."""
         self.runner.finish_if_done()
-        job = self._round
-        if job is None or job.ending is None:
+        if self._running is None or self.runner.is_busy:
             return False
-        now = time.monotonic()
-        self._history = policy.after_round(
-            self._history, job.ending, job.started, now, job.is_last_call, self._settings.daemon
-        )
-        self._round = None
-        return True
+        work, job, started, was_last_call = self._running
+        self._running = None
+        now, settings = time.monotonic(), self._settings.daemon
+        if isinstance(job, RefreshJob):
+            self._history = policy.after_refresh(self._history, started, now, settings)
+            if job.has_failed:
+                self._refresh_failed_for = generations.live(self._db)
+        elif work == "long round":
+            self._history = policy.after_long_round(self._history, started, now, settings)
+        else:
+            self._history = policy.after_round(self._history, job.ending, started, now, was_last_call, settings)
+        return work != "refresh"
 
     def start_job(self, is_last_call: bool) -> bool:
         """Starts whatever is due. True while a job runs or is owed."""
-        return self.runner.is_busy or self._start_retirement() or self._start_round(is_last_call)
+        return self.runner.is_busy or self._start_retirement() or self._start_work(is_last_call)
 
     def _start_retirement(self) -> bool:
         present = generations.live(self._db), generations.latest(self._db)
@@ -101,19 +84,45 @@ class Scheduler:
             self._retirement_checked_for = present
         return bool(due)
 
-    def _start_round(self, is_last_call: bool) -> bool:
-        if not (self._is_round_requested or self._is_round_due(is_last_call)):
+    def _start_work(self, is_last_call: bool) -> bool:
+        backlog, now = self._backlog(is_last_call), time.monotonic()
+        self._history = policy.noting(self._history, backlog, now)
+        is_requested = self._is_round_requested
+        work = "round" if is_requested else policy.due(self._history, backlog, now, self._settings.daemon)
+        if work is None:
             return False
-        job = RoundJob(self._models.state, self._db, self._settings, is_last_call, self._history.is_delayed)
+        job = self._job_for(work)
         if self.runner.start(job):
-            self._round = job
-            self._is_round_requested = False
+            self._running = _Running(work, job, now, is_last_call)
+            if is_requested:
+                self._is_round_requested = False
         return True
 
-    def _is_round_due(self, is_last_call: bool) -> bool:
-        tried, now = facts.count(self._db, Fact.TRIED_THROUGH), time.monotonic()
-        waiting = samples.waiting_after(self._db, tried)
-        unlearned = samples.most_waiting_in_unlearned_scene(self._db, tried) if waiting >= MIN_SAMPLES else 0
-        backlog = Backlog(waiting, unlearned, is_last_call)
-        self._history = policy.noting(self._history, backlog, now)
-        return policy.is_round_due(self._history, backlog, now, self._settings.daemon)
+    def _job_for(self, work: Work) -> RoundJob | RefreshJob:
+        if work == "refresh":
+            return RefreshJob(self._models)
+        settings = self._settings
+        if work == "long round":
+            settings = Settings({"minutes": policy.LONG_ROUND_SECONDS / 60, **settings.chosen}, scope="backbone")
+        return RoundJob(self._models.state, self._db, settings, self._history.is_delayed)
+
+    def _backlog(self, is_last_call: bool) -> Backlog:
+        db = self._db
+        tried = facts.count(db, Fact.TRIED_THROUGH)
+        waiting = samples.waiting_after(db, tried)
+        return Backlog(
+            samples=waiting,
+            most_in_unlearned_scene=samples.most_waiting_in_unlearned_scene(db, tried) if waiting >= MIN_SAMPLES else 0,
+            is_last_call=is_last_call,
+            needs_refresh=refresh.is_owed(db) and generations.live(db) != self._refresh_failed_for,
+            samples_for_backbone=self._samples_for_backbone(),
+        )
+
+    def _samples_for_backbone(self) -> int:
+        training = self._settings.training
+        if training.scope != "auto" or generations.pinned(self._db) is not None:
+            return 0
+        if training.trainer == "local" and system.available_memory() < LONG_ROUND_BYTES:
+            return 0
+        # Each sample that joins the pool takes the next id.
+        return samples.newest_id(self._db) - facts.count(self._db, Fact.BACKBONE_THROUGH)

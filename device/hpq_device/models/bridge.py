@@ -1,6 +1,6 @@
 """The bridge, which stands in for retired generations in a search.
 
-It is a linear map from one whole generation's features to each retired generation's tables and sketches.
+It is a linear map from one whole generation's features to each retired generation's tables and vectors.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 
 from hpq_edge.errors import UserError
 from hpq_edge.files import write_whole
-from hpq_edge.retrieval import unit
+from hpq_edge.retrieval import principal_axes, unit
 from hpq_edge.sketches import DIMENSIONS
 
 RANK = 256  # principal components of the features: as good as all of them, at a fifth of the cost
@@ -24,12 +24,12 @@ class Projection(NamedTuple):
     """Some images as one generation sees them."""
 
     tables: np.ndarray  # [N, M, K]
-    sketches: np.ndarray  # [N, DIMENSIONS]
+    vectors: np.ndarray  # [N, DIMENSIONS], which descriptors are compared with
 
 
 @dataclass(frozen=True)
 class Bridge:
-    """The fitted map. Its outputs are each retired generation's flattened table and sketch, one after another."""
+    """The fitted map. Its outputs are each retired generation's flattened table and vector, one after another."""
 
     anchor: int  # the generation whose features it takes
     shapes: dict[int, tuple[int, int]]  # of each retired generation's table
@@ -53,7 +53,7 @@ class Bridge:
         """Ridge regression on the features' principal components."""
         centre = unit(features).mean(0)
         directions = unit(unit(features) - centre)
-        basis = np.ascontiguousarray(np.linalg.eigh(directions.T @ directions)[1][:, -RANK:])
+        basis = principal_axes(directions, RANK)
         inputs = _inputs(features, centre, basis).astype(np.float64)
         gram = inputs.T @ inputs
         ridge = RIDGE * gram.diagonal()[:-1].mean() + 1e-9

@@ -16,6 +16,7 @@ from hpq_device.store import generations
 from hpq_device.store.folder import State
 from hpq_edge import bundle
 from hpq_edge.bundle import Manifest
+from hpq_edge.describers import Describer, SketchMaps, read_describer, read_sketch_maps
 from hpq_edge.encoder import Encoder, Encoding, Head
 from hpq_edge.errors import NotFoundError, UserError
 
@@ -38,6 +39,7 @@ class Models:
             engines.forbid_tf32()
         self.manifest = functools.lru_cache(4096)(self._load_manifest)
         self.head = functools.lru_cache(LOADED_HEADS)(self._load_head)
+        self.describer = functools.lru_cache(LOADED_HEADS)(self._load_describer)
         self.warn_once = functools.lru_cache(64)(self._warn)
         self._bridge_version = functools.lru_cache(1)(self._load_bridge)
         self._encoders: dict[str, Encoder] = {}  # by the backbone's SHA-256, the most recently loaded last
@@ -87,6 +89,9 @@ class Models:
                 f"Generation {number} has no codebooks here; import it with `export --weights`."
             ) from error
 
+    def sketch_maps(self, number: int) -> SketchMaps:
+        return read_sketch_maps(generations.folder_of(self.state, number))
+
     def bridge(self) -> Bridge | None:
         """The bridge as it is on disk now. None if there is none, or it is damaged."""
         try:
@@ -104,6 +109,9 @@ class Models:
     def _load_head(self, number: int) -> Head:
         return Head(generations.whole_folder_of(self.state, number))
 
+    def _load_describer(self, number: int) -> Describer:
+        return read_describer(generations.whole_folder_of(self.state, number))
+
     def _load_bridge(self, version: object) -> Bridge | None:
         try:
             bridge = Bridge.load(self.state.bridge)
@@ -113,6 +121,7 @@ class Models:
         # A new bridge means that generations have retired, and their memory can go.
         self._encoders = {key: one for key, one in self._encoders.items() if one.generation not in bridge.shapes}
         self.head.cache_clear()
+        self.describer.cache_clear()
         return bridge
 
     def _warn(self, problem: str) -> None:

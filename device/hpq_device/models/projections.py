@@ -1,17 +1,9 @@
 """Images as many generations see them, whole and retired ones alike."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from hpq_device.models.bridge import Projection
 from hpq_device.models.cache import Images, Models
-from hpq_edge.sketches import sketch
-
-
-class _BackbonePass(NamedTuple):
-    features: np.ndarray
-    sketches: np.ndarray
 
 
 class Projector:
@@ -21,34 +13,28 @@ class Projector:
         self._models = models
         self._images = images
         self._bridge = models.bridge()
-        self._passes: dict[str, _BackbonePass] = {}  # by the backbone's SHA-256
-        self._projections: dict[int, Projection] = {}
-
-    def is_bridged(self, generation: int) -> bool:
-        return self._bridge is not None and generation in self._bridge.shapes and generation != self._bridge.anchor
+        self._features: dict[str, np.ndarray] = {}  # by the backbone's SHA-256
+        self._tables: dict[int, np.ndarray] = {}  # of the generations whose encoders gave those
+        self._bridged: dict[int, Projection] = {}
 
     def features(self, generation: int) -> np.ndarray:
         """A whole generation's features of the images."""
-        return self._pass(generation).features
+        backbone = self._models.manifest(generation).backbone_sha256
+        if backbone not in self._features:
+            encoder = self._models.backbone(generation)
+            encoding = encoder.encode(self._images)
+            self._features[backbone] = encoding.features
+            self._tables[encoder.generation] = encoding.table
+        return self._features[backbone]
 
     def project(self, generation: int) -> Projection:
         """Raises a `UserError` for a generation that is damaged, or retired with no bridge."""
-        if generation in self._projections:
-            return self._projections[generation]
-        if self._bridge and self.is_bridged(generation):
-            self._projections = {**self._bridge.project(self.features(self._bridge.anchor)), **self._projections}
-            return self._projections[generation]
-        features, sketches = self._pass(generation)
-        if generation not in self._projections:  # the pass was another generation's, with the same backbone
-            self._projections[generation] = Projection(self._models.head(generation).tables(features), sketches)
-        return self._projections[generation]
-
-    def _pass(self, generation: int) -> _BackbonePass:
-        backbone = self._models.manifest(generation).backbone_sha256
-        if backbone not in self._passes:
-            encoder = self._models.backbone(generation)
-            encoding = encoder.encode(self._images)
-            sketches = sketch(encoding.features)
-            self._passes[backbone] = _BackbonePass(encoding.features, sketches)
-            self._projections[encoder.generation] = Projection(encoding.table, sketches)
-        return self._passes[backbone]
+        bridge = self._bridge
+        if bridge and generation in bridge.shapes and generation != bridge.anchor:
+            self._bridged = self._bridged or bridge.project(self.features(bridge.anchor))
+            return self._bridged[generation]
+        features = self.features(generation)
+        tables = self._tables.get(generation)
+        if tables is None:  # the pass was another generation's, with the same backbone
+            tables = self._models.head(generation).tables(features)
+        return Projection(tables, self._models.describer(generation).vectors(features, tables))

@@ -6,14 +6,14 @@ import numpy as np
 
 from hpq_device.records import Selection
 from hpq_device.search.segment import Segment
-from hpq_device.store import blocks, scenes
+from hpq_device.store import blocks, entries, scenes
 from hpq_device.store.database import Connection
 
 
 class SegmentFilter:
     """Says which of a segment's moments are selected: those that overlap the range, and begin in the scene.
 
-    Most blocks are decided by their headers. One is opened only if it straddles a bound and has a candidate in it.
+    Most rows are decided by their headers. A block is opened only if it straddles a bound and has a candidate in it.
     """
 
     def __init__(
@@ -22,7 +22,6 @@ class SegmentFilter:
         selection: Selection,
         streams: Collection[str] | None,
         segment: Segment,
-        evicted_through: int,
     ) -> None:
         """With `streams`, a moment must be of one of them too."""
         self._db = db
@@ -30,8 +29,8 @@ class SegmentFilter:
         self._segment = segment
         self._masks: dict[int, np.ndarray] = {}
         headers = segment.headers
-        # For each block, whether any of its moments may be selected, and if so whether all are.
-        self.any_selected = (headers["last_id"] > evicted_through) & (headers["latest"] >= selection.since)
+        # For each row, whether any of its moments may be selected, and if so whether all are.
+        self.any_selected = segment.is_present & (headers["latest"] >= selection.since)
         self.any_selected &= headers["earliest"] <= selection.end
         self._all_selected = (headers["earliest"] >= selection.since) & (headers["latest"] <= selection.end)
         if selection.stream is not None:
@@ -42,11 +41,11 @@ class SegmentFilter:
             self._select_scene(selection.scene)
 
     def __call__(self, moments: np.ndarray) -> np.ndarray:
-        in_block, places = self._segment.signatures.locate(moments)
-        passes = self.any_selected[in_block]
-        for block in np.unique(in_block[passes & ~self._all_selected[in_block]]).tolist():
-            members = in_block == block
-            passes[members] = self._mask(block)[places[members]]
+        rows, positions = self._segment.descriptors.locate(moments)
+        passes = self.any_selected[rows]
+        for row in np.unique(rows[passes & ~self._all_selected[rows]]).tolist():
+            members = rows == row
+            passes[members] = self._mask(row)[positions[members]]
         return passes
 
     def _select_scene(self, scene: int) -> None:
@@ -63,10 +62,11 @@ class SegmentFilter:
     def _stretch_of(self, frames: np.ndarray) -> np.ndarray:
         return self._stretch_starts.searchsorted(frames, "right") - 1
 
-    def _mask(self, place: int) -> np.ndarray:
-        """Whether each moment of the segment's block at that place is selected."""
-        if place not in self._masks:
-            block = blocks.load(self._db, int(self._segment.headers["first_id"][place]))
+    def _mask(self, row: int) -> np.ndarray:
+        """Whether each moment of that row of the segment is selected."""
+        if row not in self._masks:
+            header = self._segment.headers[row]
+            block = blocks.load(self._db, int(header["block"]))
             details, selection = block.details, self._selection
             overlaps = (details.last_milliseconds / 1000 >= selection.since) & (
                 details.milliseconds / 1000 <= selection.end
@@ -74,5 +74,5 @@ class SegmentFilter:
             mask = np.logical_or.reduceat(overlaps, block.starts)
             if selection.scene is not None:
                 mask &= self._shows_scene[self._stretch_of(details.frames[block.starts])]
-            self._masks[place] = mask
-        return self._masks[place]
+            self._masks[row] = mask[entries.places_of(self._db, int(header["id"]))]
+        return self._masks[row]

@@ -20,7 +20,7 @@ class Matches(NamedTuple):
 
 
 class CodeIndex(Protocol):
-    """Codes, each with the number of its moment. A moment may have several."""
+    """A code for each moment, in the order of their numbers."""
 
     nbytes: int
 
@@ -31,15 +31,14 @@ class CodeIndex(Protocol):
 class FlatIndex:
     """Scores every code. It costs nothing to build."""
 
-    def __init__(self, codes: np.ndarray, moments: np.ndarray) -> None:
+    def __init__(self, codes: np.ndarray) -> None:
         self.codes = codes
-        self.moments = moments
-        self.nbytes = codes.nbytes + moments.nbytes
+        self.nbytes = codes.nbytes
 
     def nearest(self, table: np.ndarray, count: int, bound: float) -> Matches:
         distances = _distances(table, self.codes, 0)
         places = _nearest_places(distances, count, bound)
-        return Matches(distances[places], self.moments[places])
+        return Matches(distances[places], places)
 
 
 class CellIndex:
@@ -52,7 +51,7 @@ class CellIndex:
         keys = np.ascontiguousarray(flat.codes[:, :CELL_BYTES]).view(f"<u{CELL_BYTES}").ravel()
         order = keys.argsort(kind="stable")
         self._rests = flat.codes[order, CELL_BYTES:]
-        self._moments = flat.moments[order]
+        self._moments = order.astype(np.int32)
         sizes = np.bincount(keys)
         self._sizes = sizes[sizes > 0]
         self._starts = self._sizes.cumsum() - self._sizes

@@ -9,25 +9,25 @@ from hpq_device.models.cache import Models
 from hpq_device.models.projections import Projector
 from hpq_device.store import thumbnails
 from hpq_device.store.archive import Place
-from hpq_edge import codes, sketches
+from hpq_device.store.entries import Entry
+from hpq_edge import codes, descriptors
 from hpq_edge.errors import UserError
 from hpq_edge.images import read_image
 
 
 class Query(NamedTuple):
-    """What one generation's codes are compared with."""
+    """What one generation's entries are compared with."""
 
     generation: int
-    table: np.ndarray  # [M, K]
-    sketch: np.ndarray  # compared with the moments' signatures
-    is_estimate: bool = False  # the table is not the generation's own, so signatures share in the order
+    table: np.ndarray  # [M, K], for the codes
+    vector: np.ndarray  # for the descriptors
     streams: Collection[str] | None = None  # it is only for these, since it is cut to their region
 
 
 def of_picture(
     models: Models, pixels: np.ndarray, generations: Iterable[int], streams: Collection[str] | None = None
 ) -> list[Query]:
-    """A generation that cannot be run is searched by signatures alone."""
+    """A generation that cannot be run is asked with an estimate from the live one."""
     projector, queries = Projector(models, [pixels]), []
     for generation in sorted(generations, reverse=True):
         try:
@@ -36,38 +36,37 @@ def of_picture(
             except UserError:  # it may have been retired this very moment, and be in a newer bridge
                 projector = Projector(models, [pixels])
                 projection = projector.project(generation)
-            is_estimate = projector.is_bridged(generation)
-            queries.append(Query(generation, projection.tables[0], projection.sketches[0], is_estimate))
+            queries.append(Query(generation, projection.tables[0], projection.vectors[0]))
         except UserError as error:
             models.warn_once(str(error))
-            live_sketch = projector.project(models.live_manifest().generation).sketches[0]
-            queries += _by_sketch(models, [generation], live_sketch)
+            live = models.live_manifest().generation
+            queries += _translated(models, live, projector.project(live).vectors[0], [generation])
     return [query._replace(streams=streams) for query in queries]
 
 
-def of_stored(models: Models, place: Place, generations: Collection[int]) -> list[Query]:
-    """Its own generation is asked with its code, and the others with its thumbnail, or else its signature."""
-    block, moment = place.block, place.moment
-    manifest = models.manifest(block.generation)
-    codebooks = models.codebooks(block.generation)
-    table = codes.table_of_code(block.codes(manifest)[place.run].tolist(), codebooks.codewords, codebooks.curvatures)
-    sketch = sketches.signs(block.signatures[moment, None])[0]
-    others = set(generations) - {block.generation}
+def of_stored(models: Models, place: Place, entry: Entry, generations: Collection[int]) -> list[Query]:
+    """Its entry asks the entry's own generation. The others are asked with its thumbnail, or else with an estimate."""
+    manifest, codebooks = models.manifest(entry.generation), models.codebooks(entry.generation)
+    code = codes.unpack(np.frombuffer(entry.packed_code, np.uint8)[None], manifest.codebooks, manifest.codewords)[0]
+    table = codes.table_of_code(code.tolist(), codebooks.codewords, codebooks.curvatures)
+    vector = descriptors.unpack(entry.descriptor)
+    others = set(generations) - {entry.generation}
     if thumbnail := thumbnails.get(models.state.db, place.moment_id):
         queries = of_picture(models, read_image(thumbnail, manifest.size[0]).pixels, others)
     else:
-        queries = _by_sketch(models, others, sketch)
-    return [Query(block.generation, table, sketch), *queries]
+        queries = _translated(models, entry.generation, vector, others)
+    return [Query(entry.generation, table, vector), *queries]
 
 
-def _by_sketch(models: Models, generations: Iterable[int], sketch: np.ndarray) -> list[Query]:
-    """Under a table of zeros all codes tie, and signatures mean about the same in every generation."""
+def _translated(models: Models, source: int, vector: np.ndarray, generations: Iterable[int]) -> list[Query]:
+    """Carries a vector to other generations by way of its sketch. Under a table of zeros, all their codes tie."""
     queries = []
     for generation in generations:
         try:
             manifest = models.manifest(generation)
-        except UserError as error:  # without it, not even the codes' size is known
+            estimate = models.sketch_maps(generation).from_sketch(models.sketch_maps(source).to_sketch(vector))
+        except UserError as error:
             models.warn_once(str(error))
             continue
-        queries.append(Query(generation, np.zeros((manifest.codebooks, manifest.codewords)), sketch, is_estimate=True))
+        queries.append(Query(generation, np.zeros((manifest.codebooks, manifest.codewords)), estimate))
     return queries

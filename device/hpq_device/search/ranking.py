@@ -1,114 +1,76 @@
-"""Gathers a search's nearest moments from segment after segment, and puts them in order."""
+"""Gathers a query's candidates by their codes, segment after segment, and orders them by their similarity."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from hpq_device.search import calibration
+from hpq_device.search.indexes import Matches
 from hpq_device.search.queries import Query
 from hpq_device.search.segment import Allowed, Segment
 from hpq_device.store.blocks import MAX_RUNS
 from hpq_device.store.database import Connection
-from hpq_edge import codes, sketches
+from hpq_edge import codes, descriptors
 
-MANY_TIES = 256  # more than this are thinned by their signatures at once, since a fixed camera has thousands
+CODE_WEIGHT = 0.1  # the code's share in a similarity; the descriptor has the rest
+# Codes choose this many candidates in all, or more if many hits are wanted. Those that tie with the last count too.
+MIN_CANDIDATES, CANDIDATES_PER_HIT = 512, 8
 
 
 class Ranked(NamedTuple):
-    """A moment that was found."""
+    """A moment that was found. In their own order, the better one is the greater, and among equals the newer."""
 
+    similarity: float  # not yet held within 0 and 1
     block: int  # its first id
-    place: int  # among that block's moments
-    distance: float
+    position: int  # in its row of entries
+    row: int
 
 
-class _Candidates(NamedTuple):
-    """Some moments, with an entry in each array."""
-
-    query_numbers: np.ndarray  # of the query that found it
-    distances: np.ndarray
-    keys: np.ndarray  # its block's first id and its place in that, as one number that grows with time
-    signature_bytes: np.ndarray
+def candidate_count(k: int, generations: int) -> int:
+    """How many candidates each generation brings to a search for k hits."""
+    return max(2 * k, max(MIN_CANDIDATES, CANDIDATES_PER_HIT * k) // max(1, generations))
 
 
-class Ranking:
-    """One search. Within a query the codes' distances decide, and signatures order equal codes."""
+class Candidates:
+    """The moments whose codes are nearest to one query, among the segments that it has been shown."""
 
-    def __init__(self, queries: list[Query], k: int) -> None:
-        self._k = k
-        self._is_estimate = np.array([query.is_estimate for query in queries])
-        self._sketches = np.array([query.sketch for query in queries])
-        self._tables, self._offsets, self._spreads = _prepared([query.table for query in queries])
-        is_plain = len(queries) == 1 and not queries[0].is_estimate
-        self._count = k if is_plain else max(k, calibration.BEST_MATCHES)  # for each query
-        self._bounds = [math.inf] * len(queries)
-        self._candidates: list[_Candidates] = []
+    def __init__(self, query: Query, count: int) -> None:
+        self.query = query
+        self._count = count
+        table = query.table.astype(np.float32)
+        table -= table.min(1, keepdims=True)
+        self._table = codes.pack_table(table)
+        self._random_distance = float(table.mean(1).sum())  # to a random code
+        self._bound = math.inf
+        self._found: list[tuple[Segment, Matches]] = []
 
-    def consider(
-        self,
-        db: Connection,
-        query_number: int,
-        segment: Segment,
-        allowed: Allowed | None = None,
-        allowed_share: float = 1,
-    ) -> None:
-        """Searches a segment with one of the queries."""
-        count = self._count
-        distances, moments = segment.nearest(
-            self._tables[query_number], count, self._bounds[query_number], allowed, allowed_share
-        )
-        if not len(moments):
-            return
-        if len(moments) >= count:
-            self._bounds[query_number] = distances[-1]
-        signatures = segment.signatures.of(db, moments)
-        if len(moments) > count + MANY_TIES:
-            apart = sketches.signature_distances(
-                self._sketches[query_number, None], np.zeros(len(moments), int), signatures
-            )
-            apart[distances < distances[-1]] = -math.inf  # those that do not tie for the last place stay
-            kept = np.flatnonzero(apart <= np.partition(apart, count)[count])
-            distances, moments, signatures = distances[kept], moments[kept], signatures[kept]
-        blocks, places = segment.signatures.locate(moments)
-        keys = segment.headers["first_id"][blocks] * MAX_RUNS + places
-        self._candidates.append(
-            _Candidates(np.full(len(keys), query_number), distances, keys, signatures.view(np.uint8))
-        )
+    def gather(self, segment: Segment, allowed: Allowed | None = None, allowed_share: float = 1) -> None:
+        self._found.append((segment, segment.nearest(self._table, self._count, self._bound, allowed, allowed_share)))
+        distances = np.concatenate([matches.distances[: self._count] for _, matches in self._found])
+        if len(distances) >= self._count:
+            self._bound = np.partition(distances, self._count - 1)[self._count - 1]
 
-    def best(self) -> list[Ranked]:
-        if not self._candidates:
-            return []
-        query_numbers, distances, keys, signature_bytes = map(np.concatenate, zip(*self._candidates, strict=True))
-        apart = sketches.signature_distances(self._sketches, query_numbers, signature_bytes.view(sketches.SIGNATURE))
-        signature_weights = np.where(self._is_estimate, self._spreads / calibration.CODE_WEIGHT, 0)
-        distances = distances + apart * signature_weights[query_numbers]
-
-        # By query, then distance, then signature; the newer moment leads where all are equal.
-        order = np.lexsort((-keys, apart, distances, query_numbers))
-        order = order[np.sort(np.unique(keys[order], return_index=True)[1])]  # each moment once
-        rank_in_query = np.arange(len(order)) - query_numbers[order].searchsorted(query_numbers[order])
-        order = order[rank_in_query < self._count]
-        query_numbers, distances = query_numbers[order], distances[order]
-
-        if query_numbers[0] == query_numbers[-1]:
-            distances = distances + self._offsets[query_numbers[0]]
-        else:
-            sizes = np.unique(query_numbers, return_counts=True)[1]
-            distances = calibration.calibrated(distances / self._spreads[query_numbers], apart[order], sizes)
-        best = distances.argsort(kind="stable")[: self._k]
-        blocks, places = np.divmod(keys[order[best]], MAX_RUNS)
-        return list(map(Ranked, blocks.tolist(), places.tolist(), distances[best].tolist()))
+    def best(self, db: Connection, k: int) -> list[Ranked]:
+        """The k most similar of each segment's candidates."""
+        ranked = []
+        for segment, (distances, moments) in self._found:
+            count = distances.searchsorted(self._bound, "right")
+            if not count:
+                continue
+            distances, moments = distances[:count], moments[:count]
+            similarities = descriptors.cosines(self.query.vector, segment.descriptors.of(db, moments))
+            if self._random_distance:  # a query with no table has only its vector to go by
+                similarities += CODE_WEIGHT * (1 - distances / self._random_distance - similarities)
+            ranked += _most_similar(segment, moments, similarities, k)
+        return ranked
 
 
-def _prepared(tables: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """The packed tables less their least distances, those distances, and how far beyond them a random code lies."""
-    packed, offsets, spreads = [], [], []
-    for table in tables:
-        table = table.astype(np.float32)
-        least = table.min(1, keepdims=True)
-        table -= least
-        packed.append(codes.pack_table(table))
-        offsets.append(least.sum())
-        spreads.append(table.sum() / table.shape[1] + 1e-9)
-    return packed, np.array(offsets, float), np.array(spreads, float)
+def _most_similar(segment: Segment, moments: np.ndarray, similarities: np.ndarray, k: int) -> list[Ranked]:
+    if len(moments) > k:
+        is_near = similarities >= np.partition(similarities, -k)[-k]
+        moments, similarities = moments[is_near], similarities[is_near]
+    rows, positions = segment.descriptors.locate(moments)
+    blocks = segment.headers["block"][rows]
+    best = np.lexsort((blocks * MAX_RUNS + positions, similarities))[-k:]
+    columns = similarities[best], blocks[best], positions[best], segment.headers["id"][rows[best]]
+    return list(map(Ranked, *(column.tolist() for column in columns)))

@@ -1,4 +1,4 @@
-"""Reads the archive back: runs by id, the newest moments, and blocks for a search index."""
+"""Reads the archive back: runs by id, the newest moments, and whole blocks."""
 
 import heapq
 import json
@@ -31,28 +31,6 @@ class Place(NamedTuple):
         return self.block.moment_ids[self.moment]
 
 
-class BlockKey(NamedTuple):
-    """Enough of a block to say which segment it belongs in."""
-
-    generation: int
-    first_id: int
-    last_id: int
-
-
-class BlockCodes(NamedTuple):
-    """What a search index is built from: a block's codes and moments, and enough to filter most blocks unopened."""
-
-    codes: bytes
-    starts: bytes
-    first_id: int
-    last_id: int
-    first_frame: int
-    last_frame: int
-    stream: str
-    earliest: float
-    latest: float
-
-
 def page(db: Connection, manifests: Manifests, after: int, limit: int) -> CodePage:
     """The runs after that id."""
     runs: list[Run] = []
@@ -60,7 +38,7 @@ def page(db: Connection, manifests: Manifests, after: int, limit: int) -> CodePa
         start, last = after, facts.count(db, Fact.LAST_ID)
         while len(runs) < limit and start < last:
             end = min(start + limit - len(runs), last)
-            blocks = _overlapping(db, start, end)
+            blocks = overlapping(db, start, end)
             found = [run for block in blocks for run in block.runs(manifests(block.generation), start, end)]
             runs += sorted(found, key=lambda run: run.id)
             following = _next_stored_id(db, blocks, end)
@@ -91,7 +69,7 @@ def newest_moments(db: Connection, limit: int) -> list[Item]:
 
 
 def find(db: Connection, run_id: int) -> Place:
-    for block in _overlapping(db, run_id - 1, run_id):
+    for block in overlapping(db, run_id - 1, run_id):
         for run in np.flatnonzero(block.details.ids == run_id).tolist():
             return Place(block, run, block.moment_of(run))
     raise NotFoundError(f"Nothing is stored under the id {run_id}; take one from /v1/codes or from a search.")
@@ -111,8 +89,10 @@ def generations_with_codes(db: Connection, stream: str | None = None) -> list[in
 
 
 def last_id_of(db: Connection, generation: int) -> int:
-    query = "SELECT last_id FROM blocks WHERE generation = ? ORDER BY first_id DESC LIMIT 1"
-    return db.execute(query, (generation,)).fetchone()[0]
+    """The newest id that this generation or an earlier one encoded, or 0."""
+    query = "SELECT last_id FROM blocks WHERE generation <= ? ORDER BY generation DESC, first_id DESC LIMIT 1"
+    row = db.execute(query, (generation,)).fetchone()
+    return row[0] if row else 0
 
 
 def code_bytes_of(db: Connection, generations: list[int], stream: str | None) -> int:
@@ -126,27 +106,9 @@ def blocks_of(db: Connection, generations: list[int], stream: str | None) -> Ite
     return map(Block, db.execute(query, (json.dumps(generations), stream)))
 
 
-def keys_after(db: Connection, run_id: int) -> list[BlockKey]:
-    """The blocks that reach past that id."""
-    query = "SELECT generation, first_id, last_id FROM blocks INDEXED BY blocks_by_last_id WHERE last_id > ?"
-    return list(map(BlockKey._make, db.execute(query, (run_id,))))
-
-
-def codes_of(db: Connection, first_ids: list[int]) -> list[BlockCodes]:
-    """Of those blocks that are still there, in order of id."""
-    query = f"""SELECT {", ".join(BlockCodes._fields)} FROM blocks
-        WHERE first_id IN (SELECT value FROM json_each(?)) ORDER BY first_id"""
-    return list(map(BlockCodes._make, db.execute(query, (json.dumps(first_ids),))))
-
-
-def signatures_of(db: Connection, first_ids: list[int]) -> list[bytes | None]:
-    """Each block's, or None for one that has been evicted."""
-    query = "SELECT signatures FROM json_each(?) LEFT JOIN blocks ON first_id = value"
-    return [row[0] for row in db.execute(query, (json.dumps(first_ids),))]
-
-
-def _overlapping(db: Connection, after: int, through: int) -> list[Block]:
-    """Each stream's blocks are in the order of their ids, so only one of them can straddle the range's start."""
+def overlapping(db: Connection, after: int, through: int) -> list[Block]:
+    """The blocks whose ids reach into that range."""
+    # Each stream's blocks are in the order of their ids, so only one of them can straddle the range's start.
     straddling = "SELECT (SELECT max(first_id) FROM blocks WHERE stream = name AND first_id <= ?1) FROM streams"
     query = f"""SELECT * FROM blocks WHERE first_id > ?1 AND first_id <= ?2
         UNION ALL SELECT * FROM blocks WHERE first_id IN ({straddling}) AND last_id > ?1"""

@@ -2,7 +2,7 @@
 
 A run is consecutive frames with one code, and has an id. Its frames lie evenly between its two times. A moment is
 consecutive runs that look alike, and takes its first run's id. A block is consecutive moments of one stream and one
-generation, and is one row.
+generation, and is one row. Its codes are those that were issued, and never change. Search uses `entries` instead.
 """
 
 import functools
@@ -15,12 +15,12 @@ import msgspec
 import numpy as np
 
 from hpq_device.records import Item, Run
-from hpq_device.store import facts
+from hpq_device.store import entries, facts
 from hpq_device.store.database import Connection
+from hpq_device.store.entries import Entry
 from hpq_device.store.facts import Fact
 from hpq_edge import codes
 from hpq_edge.bundle import Manifest
-from hpq_edge.sketches import SIGNATURE, SIGNATURE_BYTES
 
 MAX_RUNS = 512
 START = np.dtype("<u2")  # a moment's first run, as a place in its block
@@ -69,7 +69,6 @@ class Block:
         self.packed_codes = np.frombuffer(row["codes"], np.uint8).reshape(len(self.details.ids), -1)
         self.starts = np.frombuffer(row["starts"], START).astype(np.intp)  # each moment's first run
         self.ends = np.append(self.starts[1:], len(self.details.ids))  # and the run after its last
-        self.signatures = np.frombuffer(row["signatures"], SIGNATURE)
 
     @property
     def moment_ids(self) -> list[int]:
@@ -125,13 +124,12 @@ class OpenBlock:
     packed_codes: list[bytes] = field(default_factory=list)
     # One entry for each moment.
     starts: list[int] = field(default_factory=list)
-    signatures: list[bytes] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
 
-    def begin_moment(self, signature: bytes, source: str) -> None:
-        assert len(signature) == SIGNATURE_BYTES
+    def begin_moment(self, entry: Entry, source: str) -> None:
         self.starts.append(len(self.ids))
-        self.signatures.append(signature)
+        self.entries.append(entry)
         self.sources.append(source)
 
     def add_run(self, run_id: int, packed_code: bytes, milliseconds: int, length: int = 1, duration: int = 0) -> None:
@@ -142,14 +140,13 @@ class OpenBlock:
         self.durations.append(duration)
 
     def save(self, db: Connection) -> None:
-        """Inserts or replaces its row."""
+        """Inserts or replaces its row, and its moments' entries."""
         times = np.array(self.milliseconds)
         id_steps, time_steps = (np.diff(values, prepend=0).tolist() for values in (self.ids, times))
         details = _PackedDetails(self.first_frame, id_steps, self.lengths, time_steps, self.sources, self.durations)
         blobs = {
             "codes": b"".join(self.packed_codes),
             "starts": np.array(self.starts, START).tobytes(),
-            "signatures": b"".join(self.signatures),
             "details": zlib.compress(msgspec.msgpack.encode(details)),
         }
         size = sum(map(len, blobs.values()))
@@ -166,9 +163,10 @@ class OpenBlock:
             "split_from": self.split_from,
             **blobs,
         }
-        remove(db, self.ids[0])
+        _remove_row(db, self.ids[0])
         db.execute(f"INSERT INTO blocks ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", list(row.values()))
         facts.add(db, Fact.CODE_BYTES, size)
+        entries.put(db, self.ids[0], self.entries)
 
 
 def load(db: Connection, first_id: int) -> Block:
@@ -176,6 +174,12 @@ def load(db: Connection, first_id: int) -> Block:
 
 
 def remove(db: Connection, first_id: int) -> None:
+    """Removes a block with its entries."""
+    _remove_row(db, first_id)
+    entries.put(db, first_id, [])
+
+
+def _remove_row(db: Connection, first_id: int) -> None:
     if row := db.execute("SELECT bytes FROM blocks WHERE first_id = ?", (first_id,)).fetchone():
         db.execute("DELETE FROM blocks WHERE first_id = ?", (first_id,))
         facts.add(db, Fact.CODE_BYTES, -row["bytes"])

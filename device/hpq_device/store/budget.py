@@ -35,7 +35,10 @@ def outlook(db: Connection, streams: Iterable[str]) -> Budget:
     budget = facts.count(db, Fact.BUDGET_BYTES) or round(DaemonSettings().archive_megabytes * 1e6)
     code_rate = moment_rate = 0.0
     recent = "SELECT * FROM blocks WHERE stream = ? ORDER BY last_frame DESC LIMIT ?"
-    query = f"SELECT total(bytes), total(length(starts)) / 2, max(latest) - min(earliest) FROM ({recent})"
+    entry_bytes = "SELECT total(bytes) FROM entries WHERE block = first_id"
+    query = (
+        f"SELECT total(bytes + ({entry_bytes})), total(length(starts)) / 2, max(latest) - min(earliest) FROM ({recent})"
+    )
     for stream in streams:
         size, moments, seconds = db.execute(query, (stream, RECENT_BLOCKS)).fetchone()
         if seconds and seconds >= MIN_RATE_SECONDS:
@@ -56,8 +59,6 @@ def _evict_oldest_block(db: Connection) -> None:
     block = blocks.Block(db.execute("SELECT * FROM blocks ORDER BY last_id LIMIT 1").fetchone())
     if older := db.execute("SELECT first_id FROM blocks WHERE split_from < ?", (block.first_id,)).fetchone():
         blocks.remove(db, older["first_id"])  # it has a new id, but old frames
-        facts.add(db, Fact.ARCHIVE_VERSION, 1)
         return
     thumbnails.remove(db, block.moment_ids)
     blocks.remove(db, block.first_id)
-    facts.put(db, Fact.EVICTED_THROUGH, max(block.last_id, facts.count(db, Fact.EVICTED_THROUGH)))

@@ -18,12 +18,12 @@ class Fact(Enum):
     CODE_BYTES = "code_bytes"
     PICTURE_BYTES = "picture_bytes"
     BUDGET_BYTES = "budget_bytes"
-    EVICTED_THROUGH = "evicted_through"  # every block that ends at or before this id is gone
-    ARCHIVE_VERSION = "deletions"  # it rises whenever blocks go out of turn, so that a search index starts afresh
+    REFRESHED_DOWN_TO = "refreshed_down_to"  # older moments wait for the refresh; with none, all do
     LIVE = "live"
     PINNED = "pinned"
     IN_USE = "in_use"  # as JSON, the generations that clients last asked for by number
     TRIED_THROUGH = "tried_through"  # the newest sample that a round has seen
+    BACKBONE_THROUGH = "backbone_through"  # likewise, a round that trained the backbone
     PUBLISHED_THROUGH = "published_through"  # the newest event that the MQTT broker has taken
     BROKER = "broker"  # the host and port of that one
     PROVIDER = "provider"

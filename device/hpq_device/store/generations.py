@@ -118,6 +118,7 @@ def update_live(db: Connection) -> int:
     before = live(db)
     if number != before:
         facts.put(db, Fact.LIVE, number)
+        facts.put(db, Fact.REFRESHED_DOWN_TO, None)
         if before is not None:
             events.record(db, "generation_live", generation=number)
     return number

@@ -4,6 +4,7 @@ import itertools
 import logging
 import sqlite3
 import statistics
+import struct
 import zlib
 from pathlib import Path
 
@@ -22,6 +23,9 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
     db.create_function("frame_in", 2, _frame_in)
     db.create_function("with_durations", 2, _with_durations)
     db.create_function("last_time_in", 1, _last_time_in)
+    db.create_function("runs_in", 1, _runs_in)
+    db.create_function("all_places", 1, _all_places)
+    db.create_function("first_codes", 3, _first_codes)
     scripts = [Path(__file__).with_name("formats") / f"{number}.sql" for number in range(version + 1, FORMAT + 1)]
     steps = "".join(script.read_text() for script in scripts)
     db.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;")
@@ -58,3 +62,19 @@ def _last_time_in(details: bytes) -> float:
         max(start + duration for start, duration in zip(itertools.accumulate(time_steps), durations, strict=True))
         / 1000
     )
+
+
+def _runs_in(details: bytes) -> int:
+    return len(_unpacked(details)[1])
+
+
+def _all_places(starts: bytes) -> bytes:
+    """The places of all of a block's moments."""
+    moments = len(starts) // 2
+    return struct.pack(f"<{moments}H", *range(moments))
+
+
+def _first_codes(codes: bytes, starts: bytes, runs: int) -> bytes:
+    """The code of each moment's first run."""
+    width = len(codes) // runs
+    return b"".join(codes[run * width : (run + 1) * width] for (run,) in struct.iter_unpack("<H", starts))

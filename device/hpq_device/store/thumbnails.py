@@ -49,7 +49,7 @@ def thin(db: Connection) -> bool:
 
 def spread(db: Connection, through: int, count: int) -> list[bytes]:
     """Up to that many, spread evenly over the ids up to `through`."""
-    first = db.execute("SELECT coalesce(min(id), 0) FROM thumbnails").fetchone()[0]
+    first = oldest_id(db)
     starts = [first + (through - first) * step // count for step in range(count)] if through > first else []
     query = "SELECT id, image FROM thumbnails WHERE id >= ? ORDER BY id LIMIT 1"
     return list({row["id"]: row["image"] for start in starts for row in db.execute(query, (start,))}.values())
@@ -58,3 +58,18 @@ def spread(db: Connection, through: int, count: int) -> list[bytes]:
 def recent_mean_bytes(db: Connection) -> float:
     query = "SELECT avg(size) FROM (SELECT length(image) AS size FROM thumbnails ORDER BY id DESC LIMIT 32)"
     return db.execute(query).fetchone()[0] or 0
+
+
+def ids_below(db: Connection, moment: int, limit: int) -> list[int]:
+    """The newest moments before that one which have a picture, the newest first."""
+    return [
+        row[0] for row in db.execute("SELECT id FROM thumbnails WHERE id < ? ORDER BY id DESC LIMIT ?", (moment, limit))
+    ]
+
+
+def all_ids(db: Connection) -> list[int]:
+    return [row[0] for row in db.execute("SELECT id FROM thumbnails INDEXED BY thumbnails_by_level")]
+
+
+def oldest_id(db: Connection) -> int:
+    return db.execute("SELECT coalesce(min(id), 0) FROM thumbnails").fetchone()[0]

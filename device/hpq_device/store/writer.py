@@ -1,7 +1,7 @@
 """Appends one stream's frames to the archive."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +10,25 @@ from hpq_device.records import Frame
 from hpq_device.store import facts, streams, thumbnails
 from hpq_device.store.blocks import MAX_RUNS, OpenBlock
 from hpq_device.store.database import Connection
+from hpq_device.store.entries import Entry
 from hpq_device.store.facts import Fact
 from hpq_edge.images import to_jpeg
-from hpq_edge.sketches import signature
 
 # A moment goes on while its frames keep this cosine to its first.
 SAME_MOMENT_COSINE = 0.92
-# Its first few frames stay together unless the picture is cut, which spreads the cost of its signature and thumbnail.
+# Its first few frames stay together unless the picture is cut, which spreads the cost of its entry and thumbnail.
 MIN_MOMENT_FRAMES, CUT_COSINE = 4, 0.6
 MAX_MOMENT_SECONDS = 60
 TIME_TOLERANCE_MILLISECONDS = 40  # a run ends before one of its frames would lie further from its even place
 THUMBNAIL_QUALITY = 80
+
+
+class Encoded(NamedTuple):
+    """What the encoder made of a frame."""
+
+    packed_code: bytes
+    features: np.ndarray  # a unit vector
+    describe: Callable[[], bytes]  # gives its descriptor, which only a moment's first frame needs
 
 
 class _MomentStart(NamedTuple):
@@ -42,18 +50,17 @@ class ArchiveWriter:
         self._moment: _MomentStart | None = None
         self._periods = (0.0, math.inf)  # the least and most between the last run's frames that fit them all
 
-    def add(self, frames: list[Frame], packed_codes: Sequence[bytes], features: Sequence[np.ndarray]) -> None:
-        """`features` are unit vectors."""
+    def add(self, frames: list[Frame], encoded: Sequence[Encoded]) -> None:
         last_id = facts.count(self._db, Fact.LAST_ID)
         pictures = {}
-        for frame, code, direction in zip(frames, packed_codes, features, strict=True):
+        for frame, (code, direction, describe) in zip(frames, encoded, strict=True):
             if len(self._block.ids) >= MAX_RUNS:
                 self.close_block()
             block, milliseconds = self._block, round(frame.time * 1000)
             begins_moment = self._begins_moment(frame, direction)
             if begins_moment:
                 self._moment = _MomentStart(frame, direction, self.next_frame)
-                block.begin_moment(signature(direction), frame.source)
+                block.begin_moment(Entry(block.generation, code, describe()), frame.source)
                 if self._keeps_thumbnails:
                     pictures[last_id + 1] = to_jpeg(frame.pixels, THUMBNAIL_QUALITY)
             if begins_moment or code != block.packed_codes[-1] or not self._extend_run(milliseconds):

@@ -137,7 +137,7 @@ def test_a_recording_on_a_server_is_read_whole_and_once_at_its_own_time(state, t
     ffmpeg("-i", write_video(tmp_path / "clip.mkv", noise), "-c", "copy", tmp_path / name)
     with files_of(tmp_path) as url:
         with running_daemon(state, "--stream", f"{url}/{name}", "--no-train") as server:
-            wait_for(lambda: server.status()["streams"][0]["condition"] == "watching" and server.frames())
+            wait_for(lambda: server.status()["streams"][0]["condition"] == "watching" and server.frames() >= 30)
             assert frame_times(server.runs()) - NOON == pytest.approx(np.arange(30) / 15, abs=0.005)
         assert ingest(state, f"{url}/{name}")["frames"] == 30
 

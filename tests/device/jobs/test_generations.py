@@ -117,7 +117,7 @@ def test_the_generations_that_clients_used_last_stay_whole(state, small_first):
 def test_a_generation_of_another_size_gets_frames_decoded_at_its_size(state, small_first, tmp_path):
     folder = write_folder(tmp_path / "inbox", pictures(1))
     write_video(folder / "clip.mp4", pictures(150, 1, size=200) * 2)
-    with running_daemon(state, "--stream", folder, "--fps", 50, "--every-frame", "--no-train") as server:
+    with running_daemon(state, "--stream", folder, "--fps", 20, "--every-frame", "--no-train") as server:
         wait_for(lambda: server.frames() > 1)
         cli("generations", "import", small_first, "--state", state)
         write_folder(folder / "later", pictures(20, 2, size=200))

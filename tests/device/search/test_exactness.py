@@ -1,14 +1,16 @@
 """Search against a plain scan of everything that was put in."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpq_device.search.calibration import calibrated
+from hpq_device.search import ranking
 from hpq_device.search.queries import Query
-from hpq_device.store import archive, budget, scenes
-from hpq_edge import codes, sketches
+from hpq_device.store import budget, scenes
+from hpq_edge import codes, descriptors
 from hpq_edge.retrieval import unit
 from tests.device.store.archives import everything_small, filled_archive, frames_in
 
@@ -19,7 +21,7 @@ from tests.device.store.archives import everything_small, filled_archive, frames
     codewords=st.sampled_from([1, 2, 8]),
     memory=st.sampled_from([300, 10**6]),
 )
-def test_search_is_exact_and_so_are_its_filters(seed, k, codewords, memory):
+def test_search_orders_the_nearest_codes_by_similarity_under_every_filter(seed, k, codewords, memory):
     with everything_small(memory), filled_archive(seed, 300, codewords=codewords) as stored:
         first, second = scenes.create(stored.db, "a"), scenes.create(stored.db, "a")
         for frame, scene in ((0, first), (40, second), (90, first)):
@@ -29,24 +31,41 @@ def test_search_is_exact_and_so_are_its_filters(seed, k, codewords, memory):
 
         everything = stored.hits(query)
         assert len(frames_in(everything)) == 300
+        table = query.table - query.table.min(1, keepdims=True)
+        by_code = {}
         for hit in everything:
-            its_codes = np.array([code for _, code in stored.written[hit.stream][hit.frame : hit.last_frame + 1]])
-            assert hit.distance == pytest.approx(codes.distances(query.table, its_codes).min(), rel=1e-5)
-        assert stored.hits(query, k) == sorted(everything, key=lambda hit: hit.distance)[:k]
-        assert stored.hits(query, k, stream="b") == [hit for hit in everything if hit.stream == "b"][:k]
-        overlapping = [hit for hit in everything if hit.last_time >= 3 and hit.time < 10]
-        assert stored.hits(query, k, since=3, until=9) == overlapping[:k]
-        in_scene = [hit for hit in everything if hit.stream == "a" and 40 <= hit.frame < 90]
-        assert stored.hits(query, k, scene=second) == in_scene[:k]
+            by_code[hit.id] = codes.distances(table, np.array([stored.written[hit.stream][hit.frame][1]]))[0]
+            cosine = descriptors.unpack(pack_one(stored.vectors[hit.stream][hit.frame])) @ query.vector
+            cosine /= descriptors.unpack(pack_one(query.vector)) @ query.vector
+            closeness = 1 - by_code[hit.id] / table.mean(1).sum()
+            expected = (1 - ranking.CODE_WEIGHT) * cosine + ranking.CODE_WEIGHT * closeness
+            assert 1 - hit.distance == pytest.approx(expected, abs=1e-5)
+            assert hit.similarity == pytest.approx(max(expected, 0), abs=1e-4)
+        assert everything == sorted(everything, key=lambda hit: hit.distance)
+
+        def check(wanted, **selected):
+            with mock.patch.multiple(ranking, MIN_CANDIDATES=0, CANDIDATES_PER_HIT=2):
+                hits = stored.hits(query, k, **selected)
+            bound = max(sorted(by_code[hit.id] for hit in wanted)[: 2 * k], default=0)
+            candidates = [hit for hit in wanted if by_code[hit.id] <= bound + 1e-6]
+            assert [hit.id for hit in hits] == [hit.id for hit in candidates[:k]]
+
+        check(everything)
+        check([hit for hit in everything if hit.stream == "b"], stream="b")
+        check([hit for hit in everything if hit.last_time >= 3 and hit.time < 10], since=3, until=9)
+        check([hit for hit in everything if hit.stream == "a" and 40 <= hit.frame < 90], scene=second)
+
+
+def pack_one(vector):
+    return descriptors.pack(vector[None]).tobytes()
 
 
 @pytest.mark.parametrize("memory", [300, 10**6])
-def test_among_equal_codes_each_moment_is_found_first_by_its_own_signature(memory):
+def test_among_equal_codes_each_moment_is_found_first_by_its_own_vector_and_alone_matches(memory):
     with everything_small(memory), filled_archive(0, 150, drift=2) as stored:
         for moment in stored.hits():
-            place = archive.find(stored.db, moment.id)
-            sketch = sketches.signs(place.block.signatures[place.moment, None])[0]
-            assert stored.hits(Query(0, np.zeros((8, 8)), sketch), k=1)[0].id == moment.id
+            first, second = stored.hits(Query(0, np.zeros((8, 8)), stored.vectors[moment.stream][moment.frame]), k=2)
+            assert (first.id, first.similarity, first.match, second.match) == (moment.id, 1, True, False)
 
 
 def test_one_service_follows_an_archive_that_grows_and_is_evicted():
@@ -60,14 +79,3 @@ def test_one_service_follows_an_archive_that_grows_and_is_evicted():
             stored.commit()
             assert frames_in(stored.hits()) == frames_in(stored.page().codes)
         assert stored.page().evicted
-
-
-def test_calibration_keeps_each_order_and_lets_the_very_picture_lead():
-    rng = np.random.default_rng(0)
-    by_code = np.sort(rng.random((3, 40))) * [[1], [0.01], [1]]  # the second head finds everything near
-    by_signature = rng.normal([[0.4], [0.9], [0.8]], 0.05, (3, 40))
-    by_signature[2, 0] = 0.01
-    together = calibrated(by_code.ravel(), by_signature.ravel(), np.array([40, 40, 40])).reshape(3, 40)
-    assert (np.diff(together) >= 0).all()
-    assert together[2, 0] == together.min()
-    assert together[0].max() < together[1].min()

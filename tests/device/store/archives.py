@@ -9,27 +9,32 @@ from unittest import mock
 import numpy as np
 
 from hpq_device.records import Frame, Selection
-from hpq_device.search import catalog, indexes, ranking, service, signatures
+from hpq_device.search import catalog, descriptors, indexes, service
 from hpq_device.search.queries import Query
 from hpq_device.search.service import SearchService
 from hpq_device.store import archive, streams, writer
 from hpq_device.store.folder import State
-from hpq_device.store.writer import ArchiveWriter
+from hpq_device.store.writer import ArchiveWriter, Encoded
 from hpq_edge import codes
+from hpq_edge.descriptors import pack
 from hpq_edge.retrieval import unit
+from hpq_edge.sketches import sketch
 
 MANIFEST = SimpleNamespace(generation=0, codebooks=8, codewords=8)
 PIXELS = np.zeros((8, 8, 3), np.uint8)
-ANY_QUERY = Query(0, np.arange(64.0).reshape(8, 8), np.ones(128))
+ANY_QUERY = Query(0, np.arange(64.0).reshape(8, 8), np.linspace(-1, 1, 128))
 
 
 class Archive:
-    """The streams `a` and `b`. `written` has each stream's frames, as pairs of a time and a code."""
+    """The streams `a` and `b`. `written` has each stream's frames, as pairs of a time and a code, and
+    `vectors` has what their descriptors are made from.
+    """
 
     def __init__(self, state, db):
         self.db = db
         self.search = SearchService(SimpleNamespace(state=state, manifest=lambda number: MANIFEST))
         self.written = {"a": [], "b": []}
+        self.vectors = {"a": [], "b": []}
         for name in self.written:
             streams.register(db, name, "", None)
         self.writers = {name: ArchiveWriter(db, name, 0) for name in self.written}
@@ -37,7 +42,9 @@ class Archive:
     def add(self, stream, time, code, features):
         self.written[stream].append((time, code))
         packed = codes.pack(np.array([code], np.uint8), MANIFEST.codewords).tobytes()
-        self.writers[stream].add([Frame(PIXELS, time, stream, 0)], [packed], [features])
+        self.vectors[stream].append(sketch(features))
+        encoded = Encoded(packed, features, pack(sketch(features)[None]).tobytes)
+        self.writers[stream].add([Frame(PIXELS, time, stream, 0)], [encoded])
 
     def commit(self):
         for each in self.writers.values():
@@ -48,7 +55,7 @@ class Archive:
         return archive.page(self.db, lambda number: MANIFEST, after, limit)
 
     def hits(self, query=ANY_QUERY, k=10_000, **selected):
-        return self.search.by_queries([query], k, Selection(**selected))
+        return self.search.search(lambda generations: [query], k, Selection(**selected))
 
 
 @contextlib.contextmanager
@@ -79,14 +86,13 @@ def filled_archive(seed, frames, change=0.5, drift=0.1, codewords=8):
 @contextlib.contextmanager
 def everything_small(memory=10**6):
     """So that a few hundred frames make many blocks, segments and cells."""
-    sizes = {"SEGMENT_BLOCKS": 12, "TAIL_BLOCKS": 2, "INDEX_MEMORY_BYTES": memory, "SIGNATURE_MEMORY_BYTES": 2 * memory}
+    sizes = {"SEGMENT_ROWS": 12, "TAIL_ROWS": 2, "INDEX_MEMORY_BYTES": memory, "DESCRIPTOR_MEMORY_BYTES": 6 * memory}
     with (
         mock.patch.object(writer, "MAX_RUNS", 8),
         mock.patch.multiple(catalog, **sizes),
-        mock.patch.object(ranking, "MANY_TIES", 0),
-        mock.patch.object(signatures, "BLOCKS_AT_ONCE", 3),
+        mock.patch.object(descriptors, "ROWS_AT_ONCE", 3),
         mock.patch.object(indexes, "FIRST_CODES", 4),
-        mock.patch.object(service, "FEW_BLOCKS", 2),
+        mock.patch.object(service, "FEW_ROWS", 2),
     ):
         yield
 

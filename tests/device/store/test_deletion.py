@@ -143,7 +143,7 @@ def test_no_table_with_a_picture_or_a_time_is_forgotten(state, tmp_path):
     }
     db = sqlite3.connect(state / "state.sqlite")
     columns = "SELECT m.name, c.name FROM sqlite_master AS m, pragma_table_info(m.name) AS c WHERE m.type = 'table'"
-    telling = ("image", "picture", "time", "earliest", "start", "frame")
+    telling = ("image", "picture", "time", "earliest", "start", "frame", "descriptor")
     tables = {table for table, column in db.execute(columns) if any(word in column for word in telling)}
     tables -= {*kept_on_purpose, "file_marks"}
 

@@ -1,0 +1,67 @@
+"""How far the refresh has come, which pictures it takes next, and the storing of the entries that it derives."""
+
+from msgspec import Struct
+
+from hpq_device.store import archive, entries, facts, generations, thumbnails
+from hpq_device.store.database import Connection, snapshot
+from hpq_device.store.entries import Entry
+from hpq_device.store.facts import Fact
+
+# A step's bounds, which keep its one transaction short.
+STEP_PICTURES = 4096
+STEP_IDS = 65_536
+
+
+class Step(Struct):
+    """A range of moments, newest first. Storing it moves the refresh on, in the same transaction."""
+
+    generation: int
+    lowest: int  # the range's first id
+    moments: list[int]  # those in the range that have a picture, and an entry of another generation
+
+
+def is_owed(db: Connection) -> bool:
+    """Whether some picture may not have been looked at by the live generation."""
+    live = generations.live(db)
+    has_other_entries = any(generation != live for generation in entries.generations_in_use(db))
+    return has_other_entries and bool(thumbnails.ids_below(db, _reached(db), 1))
+
+
+def share_done(db: Connection, moment: int) -> float:
+    """Of the whole refresh, once it has come down to that moment."""
+    newest = facts.count(db, Fact.LAST_ID)
+    return min(1, (newest - moment) / max(1, newest - thumbnails.oldest_id(db)))
+
+
+def next_step(db: Connection) -> Step:
+    with snapshot(db):
+        live = generations.live(db)
+        assert live is not None
+        newest = thumbnails.ids_below(db, _reached(db), STEP_PICTURES)
+        pictured = [moment for moment in newest if moment > newest[0] - STEP_IDS]
+        if not pictured:
+            return Step(live, 0, [])
+        stale = {
+            moment
+            for block in archive.overlapping(db, pictured[-1] - 1, pictured[0])
+            for moment, entry in zip(block.moment_ids, entries.of_block(db, block.first_id), strict=True)
+            if entry.generation != live
+        }
+    return Step(live, pictured[-1], [moment for moment in pictured if moment in stale])
+
+
+def store(db: Connection, step: Step, derived: dict[int, Entry]) -> None:
+    """Takes the new entries by their moments' ids. What was deleted since the step began stays deleted."""
+    if step.generation != generations.live(db):
+        return
+    if derived:
+        for block in archive.overlapping(db, min(derived) - 1, max(derived)):
+            present = entries.of_block(db, block.first_id)
+            entries.put(db, block.first_id, list(map(derived.get, block.moment_ids, present)))
+    facts.put(db, Fact.REFRESHED_DOWN_TO, step.lowest)
+
+
+def _reached(db: Connection) -> int:
+    """The id below which moments still wait."""
+    reached = facts.get(db, Fact.REFRESHED_DOWN_TO)
+    return facts.count(db, Fact.LAST_ID) + 1 if reached is None else reached
