@@ -37,6 +37,12 @@ def with_shim(work, state, **variables):
     return {**os.environ, "LD_PRELOAD": str(library), **faults}
 
 
+def counted_bytes(db):
+    """The archive's size by adding up its rows, to hold the running totals against."""
+    sizes = {"blocks": "bytes", "entries": "bytes", "thumbnails": "length(image)"}
+    return sum(db.execute(f"SELECT total({size}) FROM {table}").fetchone()[0] for table, size in sizes.items())
+
+
 def check_whole(path):
     """Opens a state folder, uses every part of it, and returns its status."""
     state = State(path)
@@ -45,8 +51,7 @@ def check_whole(path):
         for row in generations.listing(state):
             assert row.kept != "damaged"
             assert row.kept != "whole" or not health.damage(state.generation(row.generation))
-        sizes = "SELECT (SELECT total(bytes) FROM blocks) + (SELECT total(length(image)) FROM thumbnails)"
-        assert budget.used_bytes(db) == db.execute(sizes).fetchone()[0]
+        assert budget.used_bytes(db) == counted_bytes(db)
         status = read_status(state)
         assert status.frames == db.execute("SELECT coalesce(max(last_frame) + 1, 0) FROM blocks").fetchone()[0]
         hits = SearchService(Models(state)).by_picture([(Crop(None), pictures(1)[0])], 10_000, Selection())

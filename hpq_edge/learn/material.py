@@ -1,5 +1,6 @@
 """A round's samples as decoded images, and their split into those that train and those that the gate asks with."""
 
+import contextlib
 import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hpq_edge.errors import UserError
 from hpq_edge.images import read_image
 from hpq_edge.job import MIN_SAMPLES, Sample
 from hpq_edge.learn.budget import Budget
@@ -87,12 +89,15 @@ def read_material(
     samples = [job_samples[index] for index in job_indices]
 
     images = np.empty((len(samples), size, size, 3), np.uint8)
-    count = 0
+    read: list[int] = []
     for chunk in budget.chunks("reading samples", len(samples), READING_CHUNK, READING_SHARE, _min_count(samples)):
-        images[chunk] = [read_image(sample.image, size).pixels for sample in samples[chunk]]
-        count = chunk.stop
+        for index in job_indices[chunk]:
+            with contextlib.suppress(UserError):  # one damaged picture must not fail every later round
+                images[len(read)] = read_image(job_samples[index].image, size).pixels
+                read.append(index)
+    job_indices, samples, count = read, [job_samples[index] for index in read], len(read)
 
-    is_archived = np.array([sample.archived for sample in samples[:count]])
+    is_archived = np.array([sample.archived for sample in samples])
     is_distinct = distinct(images[:count], is_archived.argsort(kind="stable"))
     kept = np.flatnonzero(is_distinct | ~is_archived).tolist()
     for place, index in enumerate(kept):  # in place, since the images are most of the round's memory

@@ -109,7 +109,7 @@ def test_the_gate_refuses_each_kind_of_bad_candidate():
 def test_small_losses_cannot_add_up_in_the_codes_or_in_the_backbone():
     rng = np.random.default_rng(0)
     first = np.repeat(rng.normal(size=(50, 32)), 12, 0) + 0.7 * rng.normal(size=(600, 32))
-    codewords, queries = first[:64].reshape(8, 8, 32), np.arange(200)
+    codewords, queries = first[:256].reshape(32, 8, 32), np.arange(200)
 
     def outputs(features, noise=0):
         return gate.Outputs(features, -np.einsum("nd,mkd->nmk", features + noise, codewords))
@@ -124,10 +124,16 @@ def test_small_losses_cannot_add_up_in_the_codes_or_in_the_backbone():
             live = candidate
         return "none is refused"
 
-    noise = 0.03 * rng.normal(size=first.shape)
+    noise = 0.04 * rng.normal(size=first.shape)
     assert "floor" in first_refusal(lambda number: outputs(first, number * noise), None)
     anchor = gate.Anchor(np.arange(600), first)
-    assert "drifted" in first_refusal(lambda number: outputs(first + number * noise), anchor)
+
+    def drifting(number):
+        """Its codes are as good as ever, so only the features can give it away."""
+        return outputs(first)._replace(features=first + number * noise)
+
+    assert "drifted" in first_refusal(drifting, anchor)
+    assert "drifted" not in first_refusal(drifting, None)
 
 
 @pytest.mark.parametrize("count", [16, 40, 400])
@@ -145,7 +151,7 @@ def test_thumbnails_train_unless_they_repeat_a_sample_and_never_join_the_replay_
 
     pool = [Sample(image=to_jpeg(image), scene=1) for image in pictures(30, step=15)]
     outcome, _ = run_round(tmp_path, small_first, thumbnails(0) + thumbnails(1) + pool, gate=False)
-    assert outcome.measures["samples"] == 60
+    assert 60 <= outcome.measures["samples"] <= 62  # compression can hide a repeat
     assert sorted(kept.index for kept in outcome.kept) == list(range(60, 90))
 
 

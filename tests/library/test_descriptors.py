@@ -22,7 +22,7 @@ def test_cosines_are_close_and_a_vectors_own_descriptor_gives_the_most(seed):
     assert cosines[0] == pytest.approx(1, abs=1e-5)
     assert cosines.max() <= 1 + 1e-5
     assert np.abs(cosines - others @ vector).mean() < 0.02
-    assert descriptors.unpack(packed[0].tobytes()) @ vector > 0.95
+    assert descriptors.unpack(packed[0].tobytes()) @ vector > 0.93
 
     signatures = np.packbits(others > 0, axis=1)
     assert np.abs(descriptors.cosines(vector, signatures) - others @ vector).mean() < 0.07

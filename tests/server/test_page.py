@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 from testbed.cameras import http_server
-from testbed.commands import running_daemon
+from testbed.commands import running_daemon, wait_for
 from tests.server.conftest import FILES
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -109,5 +109,6 @@ def test_a_page_of_another_origin_reads_and_changes_nothing(browser, server, tmp
         )
         page.close()
     assert outcomes == ["rejected"] * 4
+    wait_for(lambda: server.status()["training"] is None)  # an earlier test's roll-back leaves a refresh to do
     after = server.status()
-    assert (after["generation"], after["training"]) == (before["generation"], None)
+    assert (after["generation"], after["rounds"]) == (before["generation"], before["rounds"])

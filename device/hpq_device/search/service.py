@@ -130,6 +130,6 @@ def _described(db: Connection, ranked: list[Ranked]) -> list[Hit]:
                 **msgspec.structs.asdict(moment),
                 similarity=round(min(max(found.similarity, 0), 1), 4),
                 match=found.similarity >= MATCH_SIMILARITY,
-                distance=max(1 - found.similarity, 0),
+                distance=round(max(1 - found.similarity, 0), 6),
             )
     return [hits[found] for found in ranked]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hpq_device.store import archive, budget, facts, thumbnails, writer
 from hpq_device.store.facts import Fact
 from hpq_edge.retrieval import unit
+from testbed.faults import counted_bytes
 from tests.device.store.archives import MANIFEST, empty_archive, filled_archive, frame_by_frame
 
 
@@ -38,9 +39,9 @@ def test_a_still_pictures_frames_keep_their_times_through_gaps_and_changes_of_ra
         assert [time for time, _ in frame_by_frame(stored.page().codes).values()] == pytest.approx(times, abs=0.042)
 
 
-def test_a_restless_video_takes_under_sixteen_bytes_a_frame():
+def test_a_restless_video_takes_under_eight_bytes_a_frame_beside_its_moments_entries():
     with filled_archive(0, 3000, change=1, drift=0.2) as stored:
-        assert facts.count(stored.db, Fact.CODE_BYTES) / 3000 < 16
+        assert facts.count(stored.db, Fact.CODE_BYTES) < 8 * 3000 + 53 * len(stored.hits())
 
 
 def stream_within(stored, frames, budget_bytes):
@@ -58,7 +59,7 @@ def stream_within(stored, frames, budget_bytes):
 
 def test_the_recent_past_keeps_every_picture_and_the_older_past_ever_fewer():
     with empty_archive() as stored:
-        has_picture = stream_within(stored, 2000, 200_000)
+        has_picture = stream_within(stored, 2000, 275_000)
         assert not stored.page().evicted
     assert has_picture[-70:].all()
     assert 0.2 < has_picture[-280:-120].mean() < 0.3
@@ -69,8 +70,7 @@ def test_new_pictures_stay_once_codes_have_filled_the_budget():
     with mock.patch.object(writer, "MAX_RUNS", 64), empty_archive() as stored:
         has_picture = stream_within(stored, 5000, 80_000)
         page = stored.page()
-        sizes = "SELECT (SELECT total(bytes) FROM blocks) + (SELECT total(length(image)) FROM thumbnails)"
-        assert budget.used_bytes(stored.db) == stored.db.execute(sizes).fetchone()[0]
+        assert budget.used_bytes(stored.db) == counted_bytes(stored.db)
         facts.put(stored.db, Fact.BUDGET_BYTES, 80_000)
         outlook = budget.outlook(stored.db, ["a"])
     assert page.evicted

@@ -18,6 +18,7 @@ from hpq_device.store import archive, budget, deletion, events, facts
 from hpq_device.store.deletion import DeletionProgress
 from hpq_device.store.facts import Fact
 from testbed.commands import COMMAND, attempt, cli, ingest, refusal, running_daemon, wait_for
+from testbed.faults import counted_bytes
 from testbed.media import NOON, modified_at, pictures, write_folder, write_video
 from tests.device.store.archives import (
     MANIFEST,
@@ -69,8 +70,7 @@ def test_deleting_a_range_takes_its_frames_and_leaves_the_rest_as_it_was(seed, r
             assert {run.stream: run.last_frame for run in latest} == dict(sorted(kept.keys()))
             still_shown = {moment.id for moment in moments if (moment.stream, moment.frame) in kept}
             assert {row[0] for row in stored.db.execute("SELECT id FROM thumbnails")} == still_shown & had_picture
-            sizes = "SELECT (SELECT total(bytes) FROM blocks) + (SELECT total(length(image)) FROM thumbnails)"
-            assert budget.used_bytes(stored.db) == stored.db.execute(sizes).fetchone()[0]
+            assert budget.used_bytes(stored.db) == counted_bytes(stored.db)
 
 
 def test_what_is_left_of_a_split_run_is_listed_and_evicted_by_its_age():
