@@ -3,8 +3,14 @@ let query = null, searches = 0, recentShown = 0;
 
 function momentFigure(moment) {
   const caption = [moment.stream, make("br"), when(moment.time)];
+  if (moment.match) caption.push(make("br"), make("b", { className: "good" }, `match, ${moment.similarity.toFixed(2)}`));
   const label = `${moment.source ?? moment.stream}, frame ${number(moment.frame)}`;
   return make("figure", {}, picture(`/v1/thumbnails/${moment.id}`, label, moment.id), make("figcaption", {}, ...caption));
+}
+
+function resultsTitle(hits) {
+  if (!hits.length) return "No stored moment passes these filters";
+  return hits[0].match ? "The nearest moments" : "Nothing matches; these are the nearest moments";
 }
 
 async function searchFor(next) {
@@ -18,7 +24,7 @@ async function searchFor(next) {
   byId("clear").hidden = false;
   const { hits } = await json(`/v1/search?${parameters}`, next.id ? {} : { method: "POST", body: next.file });
   if (own !== searches) return;
-  byId("results-title").textContent = hits.length ? "The nearest moments" : "No stored moment passes these filters";
+  byId("results-title").textContent = resultsTitle(hits);
   byId("watch-form").hidden = !next.file;
   const asked = make("figure", { className: "query" }, picture(next.file, "the query", next.id), make("figcaption", {}, "the query"));
   draw("results", own, () => [asked, ...hits.map(momentFigure)]);
