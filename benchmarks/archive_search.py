@@ -20,7 +20,7 @@ from hpq_edge.evaluation.tasks import read_dataset, split_into_tasks
 from hpq_edge.retrieval import unit
 
 DEPTH, QUERIES, COPIES = 200, 1000, 300
-# Each takes 64 bytes an image. We take 58: the issued code's 4, and an entry's code, place and descriptor.
+# Each takes 64 bytes an image. We take 62: the issued code's 3, and an entry's code, place and descriptor.
 FAISS_INDEXES = ("PCA512,RR512,PQ128x4np", "PCA128,RR128,SQ4", "PCA64,SQ8")
 
 

@@ -20,7 +20,7 @@ from hpq_edge.sketches import DIMENSIONS, sketch
 COARSE_DIMENSIONS = 32
 FINE_DIMENSIONS = DIMENSIONS - COARSE_DIMENSIONS - 1  # the last is the floor
 COARSE_SHARE = 0.5  # of a cosine between two vectors
-FLOOR = 0.2
+FLOOR = 0.2  # a constant number, without which a still scene's noise would be scaled up to a whole unit vector
 RIDGE = 1e-3  # for each sample, in fitting the sketch maps
 
 

@@ -46,7 +46,9 @@ def against_faiss(bench):
             service = SearchService(Models(State(state)))
 
             def search(table, service=service):
-                return service.search(lambda _: [Query(1, table, vectors.ravel()[:128])], 10, Selection())
+                return service.search(
+                    lambda _: [Query(1, table, vectors.ravel()[:128], vectors[0, :47])], 10, Selection()
+                )
 
             work = f"top 10 of {count // 10**6} million {kind} codes, ranked and described, against faiss"
             yield row(work, median_ms(search, tables[:40]), theirs, "ms")

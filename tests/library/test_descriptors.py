@@ -17,12 +17,12 @@ def test_cosines_are_close_and_a_vectors_own_descriptor_gives_the_most(seed):
     rng = np.random.default_rng(seed)
     vector = unit(rng.normal(size=128))
     others = unit(vector + np.linspace(0, 3, 300)[:, None] * unit(rng.normal(size=(300, 128))))
-    packed = descriptors.pack(others)
+    packed = np.array([list(descriptors.pack(other, np.ones(47), True)) for other in others], np.uint8)
     cosines = descriptors.cosines(vector, packed)
     assert cosines[0] == pytest.approx(1, abs=1e-5)
     assert cosines.max() <= 1 + 1e-5
     assert np.abs(cosines - others @ vector).mean() < 0.02
-    assert descriptors.unpack(packed[0].tobytes()) @ vector > 0.93
+    assert descriptors.vector_of(packed[0].tobytes()) @ vector > 0.93
 
     signatures = np.packbits(others > 0, axis=1)
     assert np.abs(descriptors.cosines(vector, signatures) - others @ vector).mean() < 0.07

@@ -53,7 +53,7 @@ class Daemon:
         names = frozenset(source.name for source in sources)
         options = ReaderOptions(self._state, settings.daemon, once, self._wake, names)
         self._streams = Streams(db, sources, options, self._live.encoder)
-        self._jobs = Scheduler(models, db, settings)
+        self._jobs = Scheduler(models, db, settings, once)
         budget = settings.daemon.archive_megabytes * 1e6
         self._disk = DiskGuard(self._state, db, budget, ATTEMPTS_UNDER_ONCE if once else math.inf)
         self._notes: dict[Fact, int | str] = {}

@@ -16,7 +16,7 @@ from hpq_device.daemon.watch_recorder import ExampleFeatures, WatchRecorder
 from hpq_device.records import Frame, Selection
 from hpq_device.store.database import Connection
 from hpq_device.store.writer import ArchiveWriter, Encoded
-from hpq_edge import codes, descriptors
+from hpq_edge import codes, descriptors, perceptual_hash
 from hpq_edge.appearance import cells_of
 from hpq_edge.encoder import Encoder
 from hpq_edge.images import scale
@@ -129,8 +129,7 @@ class Pipeline:
         needs_encoding = [self._every_frame or has_moved for has_moved in moved]
         if self._last_encoded is None:
             needs_encoding[0] = True
-        chosen = [frame.pixels for frame in itertools.compress(frames, needs_encoding)]
-        fresh = self._run_encoder(chosen)
+        fresh = self._run_encoder(list(itertools.compress(frames, needs_encoding)))
         results = []
         for is_fresh in needs_encoding:
             if is_fresh:
@@ -139,11 +138,12 @@ class Pipeline:
             results.append(self._last_encoded)
         return results
 
-    def _run_encoder(self, images: list[np.ndarray]) -> Iterator[Encoded]:
-        encoding = self._encoder.encode(images)
+    def _run_encoder(self, frames: list[Frame]) -> Iterator[Encoded]:
+        encoding = self._encoder.encode([frame.pixels for frame in frames])
         packed_codes = codes.pack(encoding.code, self._encoder.manifest.codewords)
         for code, features, table in zip(packed_codes, unit(encoding.features), encoding.table, strict=True):
             yield Encoded(code.tobytes(), features, functools.partial(self._descriptor, features, table))
 
-    def _descriptor(self, features: np.ndarray, table: np.ndarray) -> bytes:
-        return descriptors.pack(self._encoder.describer.vectors(features[None], table[None])).tobytes()
+    def _descriptor(self, features: np.ndarray, table: np.ndarray, frame: Frame) -> bytes:
+        [vector] = self._encoder.describer.vectors(features[None], table[None])
+        return descriptors.pack(vector, perceptual_hash.spectrum(frame.pixels), frame.is_photo)

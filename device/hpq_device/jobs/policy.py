@@ -16,6 +16,7 @@ QUIET_SCENE_SECONDS = 60.0  # after this, a scene that was never learned gets a 
 FIRST_REPEAT_SECONDS, MAX_REPEAT_SECONDS = 60.0, 24 * 3600.0
 FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 30.0, 6 * 3600.0  # after failures, likewise
 FIRST_LONG_REPEAT_SECONDS = 3600.0  # between long rounds, likewise
+LAST_CALL_WAIT_SECONDS = 20.0  # most files are read by then, and one round on all of them does the work of two
 CLUSTER_RETRY_SECONDS = 10.0
 LONG_ROUND_SECONDS = 600.0
 REFRESH_ADVANCE_SECONDS = 120.0  # of work that a refresh may do before it rests, so a small archive is done at once
@@ -32,7 +33,8 @@ class Backlog:
 
     samples: int
     most_in_unlearned_scene: int = 0
-    is_last_call: bool = False  # the streams have ended, so whatever waits gets one more round at once
+    has_last_call: bool = False  # the daemon will exit when its streams have ended, as under `--once`
+    is_last_call: bool = False  # they have, so whatever waits gets one more round at once
     needs_refresh: bool = False
     samples_for_backbone: int = 0  # that have come since the backbone last trained; 0 if it cannot train now
 
@@ -113,6 +115,8 @@ def _is_round_wanted(history: History, backlog: Backlog, now: float, settings: D
         return True
     has_enough = backlog.samples >= min(settings.round_samples, settings.pool_size)
     waited = now - history.waiting_since
+    if backlog.has_last_call and waited < LAST_CALL_WAIT_SECONDS:
+        return False
     if backlog.most_in_unlearned_scene >= MIN_SAMPLES:
         return has_enough or waited > QUIET_SCENE_SECONDS
     return has_enough and waited > _doubled(FIRST_REPEAT_SECONDS, history.repeats, MAX_REPEAT_SECONDS)

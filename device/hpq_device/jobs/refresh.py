@@ -9,7 +9,7 @@ from hpq_device.store import refresh, thumbnails
 from hpq_device.store.database import Connection
 from hpq_device.store.entries import Entry
 from hpq_device.store.refresh import Step
-from hpq_edge import codes, descriptors
+from hpq_edge import codes, descriptors, perceptual_hash
 from hpq_edge.errors import UserError
 from hpq_edge.images import read_image
 from hpq_edge.job import Progress
@@ -51,7 +51,8 @@ def derive(models: Models, step: Step, progress: Progress) -> dict[int, Entry]:
         if images:
             encoding = models.encode(list(images.values()), step.generation)
             packed_codes = codes.pack(encoding.code, manifest.codewords)
-            packed_vectors = descriptors.pack(describer.vectors(encoding.features, encoding.table))
-            for moment, code, descriptor in zip(images, packed_codes, packed_vectors, strict=True):
-                derived[moment] = Entry(step.generation, code.tobytes(), descriptor.tobytes())
+            vectors = describer.vectors(encoding.features, encoding.table)
+            for (moment, pixels), code, vector in zip(images.items(), packed_codes, vectors, strict=True):
+                descriptor = descriptors.pack(vector, perceptual_hash.spectrum(pixels), moment in step.photos)
+                derived[moment] = Entry(step.generation, code.tobytes(), descriptor)
     return derived

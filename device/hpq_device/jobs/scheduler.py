@@ -32,11 +32,12 @@ class _Running(NamedTuple):
 class Scheduler:
     """The daemon's background work. Retirements come first, since they are short and free the disk."""
 
-    def __init__(self, models: Models, db: Connection, settings: Settings) -> None:
+    def __init__(self, models: Models, db: Connection, settings: Settings, once: bool) -> None:
         self.runner = JobRunner(models.state, db)
         self._models = models
         self._db = db
         self._settings = settings
+        self._once = once
         self._history = History(rests_until=time.monotonic())
         self._running: _Running | None = None
         self._is_round_requested = False
@@ -113,6 +114,7 @@ class Scheduler:
         return Backlog(
             samples=waiting,
             most_in_unlearned_scene=samples.most_waiting_in_unlearned_scene(db, tried) if waiting >= MIN_SAMPLES else 0,
+            has_last_call=self._once,
             is_last_call=is_last_call,
             needs_refresh=refresh.is_owed(db) and generations.live(db) != self._refresh_failed_for,
             samples_for_backbone=self._samples_for_backbone(),

@@ -10,7 +10,7 @@ from hpq_device.store.database import Connection
 from hpq_device.store.entries import Space
 
 INDEX_MEMORY_BYTES = 96_000_000  # 16 million codes; older ones are read from disk for each search
-DESCRIPTOR_MEMORY_BYTES = 48_000_000  # a million moments; likewise
+DESCRIPTOR_MEMORY_BYTES = 54_000_000  # a million moments; likewise
 SEGMENT_ROWS = 8192  # the most in a segment, which bounds the pause while one is rebuilt
 TAIL_ROWS = 48  # so many are read afresh at each change before they are sealed
 MIN_PRESENT_SHARE = 0.5  # a segment with fewer of its rows left is built again

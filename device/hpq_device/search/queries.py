@@ -10,7 +10,7 @@ from hpq_device.models.projections import Projector
 from hpq_device.store import thumbnails
 from hpq_device.store.archive import Place
 from hpq_device.store.entries import Entry
-from hpq_edge import codes, descriptors
+from hpq_edge import codes, descriptors, perceptual_hash
 from hpq_edge.errors import UserError
 from hpq_edge.images import read_image
 
@@ -21,6 +21,7 @@ class Query(NamedTuple):
     generation: int
     table: np.ndarray  # [M, K], for the codes
     vector: np.ndarray  # for the descriptors
+    spectrum: np.ndarray | None = None  # for their hashes
     streams: Collection[str] | None = None  # it is only for these, since it is cut to their region
 
 
@@ -41,7 +42,8 @@ def of_picture(
             models.warn_once(str(error))
             live = models.live_manifest().generation
             queries += _translated(models, live, projector.project(live).vectors[0], [generation])
-    return [query._replace(streams=streams) for query in queries]
+    spectrum = perceptual_hash.spectrum(pixels)
+    return [query._replace(spectrum=spectrum, streams=streams) for query in queries]
 
 
 def of_stored(models: Models, place: Place, entry: Entry, generations: Collection[int]) -> list[Query]:
@@ -49,13 +51,14 @@ def of_stored(models: Models, place: Place, entry: Entry, generations: Collectio
     manifest, codebooks = models.manifest(entry.generation), models.codebooks(entry.generation)
     code = codes.unpack(np.frombuffer(entry.packed_code, np.uint8)[None], manifest.codebooks, manifest.codewords)[0]
     table = codes.table_of_code(code.tolist(), codebooks.codewords, codebooks.curvatures)
-    vector = descriptors.unpack(entry.descriptor)
+    vector = descriptors.vector_of(entry.descriptor)
     others = set(generations) - {entry.generation}
     if thumbnail := thumbnails.get(models.state.db, place.moment_id):
         queries = of_picture(models, read_image(thumbnail, manifest.size[0]).pixels, others)
     else:
         queries = _translated(models, entry.generation, vector, others)
-    return [Query(entry.generation, table, vector), *queries]
+    spectrum = descriptors.spectrum_of(entry.descriptor)
+    return [query._replace(spectrum=spectrum) for query in (Query(entry.generation, table, vector), *queries)]
 
 
 def _translated(models: Models, source: int, vector: np.ndarray, generations: Iterable[int]) -> list[Query]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpq_device.search import similarity
 from hpq_device.search.indexes import Matches
 from hpq_device.search.queries import Query
 from hpq_device.search.segment import Allowed, Segment
@@ -12,7 +13,7 @@ from hpq_device.store.blocks import MAX_RUNS
 from hpq_device.store.database import Connection
 from hpq_edge import codes, descriptors
 
-CODE_WEIGHT = 0.1  # the code's share in a similarity; the descriptor has the rest
+CODE_WEIGHT = 0.1  # the code's share in a likeness; the descriptor has the rest
 # Codes choose this many candidates in all, or more if many hits are wanted. Those that tie with the last count too.
 MIN_CANDIDATES, CANDIDATES_PER_HIT = 512, 8
 
@@ -58,9 +59,11 @@ class Candidates:
             if not count:
                 continue
             distances, moments = distances[:count], moments[:count]
-            similarities = descriptors.cosines(self.query.vector, segment.descriptors.of(db, moments))
+            stored = segment.descriptors.of(db, moments)
+            likeness = descriptors.cosines(self.query.vector, stored)
             if self._random_distance:  # a query with no table has only its vector to go by
-                similarities += CODE_WEIGHT * (1 - distances / self._random_distance - similarities)
+                likeness += CODE_WEIGHT * (1 - distances / self._random_distance - likeness)
+            similarities = similarity.similarities(likeness, self.query.spectrum, descriptors.hashes(stored))
             ranked += _most_similar(segment, moments, similarities, k)
         return ranked
 

@@ -18,9 +18,9 @@ from hpq_device.search.filters import SegmentFilter
 from hpq_device.search.queries import Query
 from hpq_device.search.ranking import Candidates, Ranked, candidate_count
 from hpq_device.search.segment import Segment
+from hpq_device.search.similarity import MATCH_SIMILARITY
 from hpq_device.store import archive, blocks, entries, streams
 from hpq_device.store.database import Connection, snapshot
-from hpq_edge.descriptors import MATCH_SIMILARITY
 from hpq_edge.errors import UserError
 from hpq_edge.regions import Region
 

@@ -18,6 +18,7 @@ class Step(Struct):
     generation: int
     lowest: int  # the range's first id
     moments: list[int]  # those in the range that have a picture, and an entry of another generation
+    photos: set[int]  # the moments that have just one frame
 
 
 def is_owed(db: Connection) -> bool:
@@ -40,14 +41,14 @@ def next_step(db: Connection) -> Step:
         newest = thumbnails.ids_below(db, _reached(db), STEP_PICTURES)
         pictured = [moment for moment in newest if moment > newest[0] - STEP_IDS]
         if not pictured:
-            return Step(live, 0, [])
-        stale = {
-            moment
-            for block in archive.overlapping(db, pictured[-1] - 1, pictured[0])
-            for moment, entry in zip(block.moment_ids, entries.of_block(db, block.first_id), strict=True)
-            if entry.generation != live
-        }
-    return Step(live, pictured[-1], [moment for moment in pictured if moment in stale])
+            return Step(live, 0, [], set())
+        stale = {}
+        for block in archive.overlapping(db, pictured[-1] - 1, pictured[0]):
+            its_entries = entries.of_block(db, block.first_id)
+            places = [place for place, entry in enumerate(its_entries) if entry.generation != live]
+            stale |= {moment.id: moment for moment in block.moments(places)} if places else {}
+    photos = {moment.id for moment in stale.values() if moment.frame == moment.last_frame}
+    return Step(live, pictured[-1], [moment for moment in pictured if moment in stale], photos)
 
 
 def store(db: Connection, step: Step, derived: dict[int, Entry]) -> None:

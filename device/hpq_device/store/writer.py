@@ -28,7 +28,7 @@ class Encoded(NamedTuple):
 
     packed_code: bytes
     features: np.ndarray  # a unit vector
-    describe: Callable[[], bytes]  # gives its descriptor, which only a moment's first frame needs
+    describe: Callable[[Frame], bytes]  # gives its descriptor, which only a moment's first frame needs
 
 
 class _MomentStart(NamedTuple):
@@ -60,7 +60,7 @@ class ArchiveWriter:
             begins_moment = self._begins_moment(frame, direction)
             if begins_moment:
                 self._moment = _MomentStart(frame, direction, self.next_frame)
-                block.begin_moment(Entry(block.generation, code, describe()), frame.source)
+                block.begin_moment(Entry(block.generation, code, describe(frame)), frame.source)
                 if self._keeps_thumbnails:
                     pictures[last_id + 1] = to_jpeg(frame.pixels, THUMBNAIL_QUALITY)
             if begins_moment or code != block.packed_codes[-1] or not self._extend_run(milliseconds):

@@ -32,6 +32,10 @@ def test_a_new_scene_gets_a_round_at_once_or_with_few_samples_after_a_minute():
     assert round_starts(Backlog(15, 15), HOUR) == []
 
 
+def test_under_once_a_round_first_gives_the_streams_time_to_end():
+    assert round_starts(replace(NEW_SCENE, has_last_call=True), 40) == [20]
+
+
 def test_a_known_scene_gets_ever_fewer_rounds_and_a_new_one_does_not_wait():
     starts = round_starts(KNOWN_SCENE, 4 * DAY)
     assert 8 < sum(start < DAY for start in starts) < 12

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from hpq_device.search import ranking
 from hpq_device.search.queries import Query
+from hpq_device.search.similarity import MATCH_SIMILARITY
 from hpq_device.store import budget, scenes
 from hpq_edge import codes, descriptors
 from hpq_edge.retrieval import unit
-from tests.device.store.archives import everything_small, filled_archive, frames_in
+from tests.device.store.archives import descriptor_of, everything_small, filled_archive, frames_in
 
 
 @given(
@@ -35,10 +36,10 @@ def test_search_orders_the_nearest_codes_by_similarity_under_every_filter(seed, 
         by_code = {}
         for hit in everything:
             by_code[hit.id] = codes.distances(table, np.array([stored.written[hit.stream][hit.frame][1]]))[0]
-            cosine = descriptors.unpack(pack_one(stored.vectors[hit.stream][hit.frame])) @ query.vector
-            cosine /= descriptors.unpack(pack_one(query.vector)) @ query.vector
+            cosine = descriptors.vector_of(descriptor_of(stored.vectors[hit.stream][hit.frame])) @ query.vector
+            cosine /= descriptors.vector_of(descriptor_of(query.vector)) @ query.vector
             closeness = 1 - by_code[hit.id] / table.mean(1).sum()
-            expected = (1 - ranking.CODE_WEIGHT) * cosine + ranking.CODE_WEIGHT * closeness
+            expected = MATCH_SIMILARITY * ((1 - ranking.CODE_WEIGHT) * cosine + ranking.CODE_WEIGHT * closeness)
             assert 1 - hit.distance == pytest.approx(expected, abs=1e-5)
             assert hit.similarity == pytest.approx(max(expected, 0), abs=1e-4)
         assert everything == sorted(everything, key=lambda hit: hit.distance)
@@ -54,10 +55,6 @@ def test_search_orders_the_nearest_codes_by_similarity_under_every_filter(seed, 
         check([hit for hit in everything if hit.stream == "b"], stream="b")
         check([hit for hit in everything if hit.last_time >= 3 and hit.time < 10], since=3, until=9)
         check([hit for hit in everything if hit.stream == "a" and 40 <= hit.frame < 90], scene=second)
-
-
-def pack_one(vector):
-    return descriptors.pack(vector[None]).tobytes()
 
 
 @pytest.mark.parametrize("memory", [300, 10**6])

@@ -17,12 +17,18 @@ from hpq_device.store.folder import State
 from hpq_device.store.writer import ArchiveWriter, Encoded
 from hpq_edge import codes
 from hpq_edge.descriptors import pack
+from hpq_edge.perceptual_hash import COEFFICIENTS
 from hpq_edge.retrieval import unit
 from hpq_edge.sketches import sketch
 
 MANIFEST = SimpleNamespace(generation=0, codebooks=8, codewords=8)
 PIXELS = np.zeros((8, 8, 3), np.uint8)
 ANY_QUERY = Query(0, np.arange(64.0).reshape(8, 8), np.linspace(-1, 1, 128))
+
+
+def descriptor_of(vector):
+    """Of a video's frame, whose spectrum is the vector's first numbers."""
+    return pack(vector, vector[:COEFFICIENTS], False)
 
 
 class Archive:
@@ -43,7 +49,7 @@ class Archive:
         self.written[stream].append((time, code))
         packed = codes.pack(np.array([code], np.uint8), MANIFEST.codewords).tobytes()
         self.vectors[stream].append(sketch(features))
-        encoded = Encoded(packed, features, pack(sketch(features)[None]).tobytes)
+        encoded = Encoded(packed, features, lambda frame: descriptor_of(sketch(features)))
         self.writers[stream].add([Frame(PIXELS, time, stream, 0)], [encoded])
 
     def commit(self):

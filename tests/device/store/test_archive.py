@@ -41,7 +41,7 @@ def test_a_still_pictures_frames_keep_their_times_through_gaps_and_changes_of_ra
 
 def test_a_restless_video_takes_under_eight_bytes_a_frame_beside_its_moments_entries():
     with filled_archive(0, 3000, change=1, drift=0.2) as stored:
-        assert facts.count(stored.db, Fact.CODE_BYTES) < 8 * 3000 + 53 * len(stored.hits())
+        assert facts.count(stored.db, Fact.CODE_BYTES) < 8 * 3000 + 59 * len(stored.hits())
 
 
 def stream_within(stored, frames, budget_bytes):
@@ -59,7 +59,7 @@ def stream_within(stored, frames, budget_bytes):
 
 def test_the_recent_past_keeps_every_picture_and_the_older_past_ever_fewer():
     with empty_archive() as stored:
-        has_picture = stream_within(stored, 2000, 275_000)
+        has_picture = stream_within(stored, 2000, 287_000)
         assert not stored.page().evicted
     assert has_picture[-70:].all()
     assert 0.2 < has_picture[-280:-120].mean() < 0.3

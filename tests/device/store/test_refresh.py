@@ -12,8 +12,14 @@ from hpq_device.store import budget, deletion, entries, facts, generations, refr
 from hpq_device.store.deletion import DeletionProgress
 from hpq_device.store.entries import Entry
 from hpq_device.store.facts import Fact
-from hpq_edge import descriptors
-from tests.device.store.archives import ANY_QUERY, everything_small, filled_archive, frame_by_frame, frames_in
+from tests.device.store.archives import (
+    ANY_QUERY,
+    descriptor_of,
+    everything_small,
+    filled_archive,
+    frame_by_frame,
+    frames_in,
+)
 
 
 def go_live(stored, number):
@@ -27,7 +33,7 @@ def vector_of(moment):
 
 
 def entry_of(moment, generation):
-    return Entry(generation, bytes(4), descriptors.pack(vector_of(moment)[None]).tobytes())
+    return Entry(generation, bytes(4), descriptor_of(vector_of(moment)))
 
 
 def all_hits(stored, **selected):
