@@ -23,6 +23,7 @@ SETTING = {
     "epochs": 30,
     "batch": 96,
     "replay_size": 96,
+    "archive_samples": 0,
     "gate": False,
     "precision": "fp32",
     "strategy": [],

@@ -14,6 +14,7 @@ from hpq_edge.errors import UserError
 
 Precision = Literal["fp32", "fp16", "int8"]
 Scope = Literal["head", "backbone"]
+HEAD_ROUND_THUMBNAILS = 4000  # the most that any but a backbone round takes, so that it stays quick
 _TRAINER = r"^(local|ray://[\w.\[\]:-]+:\d{1,5})$"
 
 
@@ -60,7 +61,11 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
     replay_ratio: Annotated[float, about("Replay images in a step, as a multiple of the batch.", ge=0, le=8)] = 1
     archive_samples: Annotated[
         int,
-        about("The most thumbnails that a round also trains on; a head round takes 4,000 at most.", ge=0, le=20_000),
+        about(
+            "The most thumbnails that a round also trains on: 4,000 unless `scope` is backbone, none with no replay.",
+            ge=0,
+            le=20_000,
+        ),
     ] = 10_000
     positives: Annotated[
         tuple[Literal["augmentation", "neighbours", "frames"], ...],
@@ -97,6 +102,13 @@ class TrainingSettings(Struct, frozen=True, kw_only=True):
     ] = "local"
     device: Annotated[Literal["auto", "cpu"], about("`cpu` keeps training off the GPU.")] = "auto"
     seed: Annotated[int, about("Seeds a round's random choices.", ge=0, le=2**31)] = 0
+
+    @property
+    def thumbnails_wanted(self) -> int:
+        """How many of the archive's pictures a round is given."""
+        if self.replay == "none":
+            return 0
+        return self.archive_samples if self.scope == "backbone" else min(self.archive_samples, HEAD_ROUND_THUMBNAILS)
 
 
 class DaemonSettings(Struct, frozen=True, kw_only=True):

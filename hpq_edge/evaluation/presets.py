@@ -26,6 +26,7 @@ _PAPER: dict[str, Any] = {
     "strategy": [],
     "fresh_codebooks": True,
     "replay_per_scene": 20,
+    "archive_samples": 0,
     "gate": False,
     "precision": "fp32",
 }

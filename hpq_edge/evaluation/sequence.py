@@ -5,6 +5,7 @@ Each step leaves its folder and then its `scores.json`, so a run that was interr
 
 import json
 import logging
+import random
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from hpq_edge.evaluation.scorer import Scorer
 from hpq_edge.evaluation.tasks import Dataset, Task
 from hpq_edge.files import write_whole
 from hpq_edge.job import Job, Outcome, Progress, RoundFolder, Sample
-from hpq_edge.settings import Settings
+from hpq_edge.settings import Settings, TrainingSettings
 
 RunJob = Callable[[RoundFolder, Progress], Outcome]
 # The accuracies on each task so far, under "features" and "codes", and the outcome under "round" if one was run.
@@ -76,7 +77,8 @@ class TaskSequence:
             if not folder.finished():
                 job = Job(model=settings.model(), training=settings.training, parent=str(live))
                 samples = [Sample(image=self.data.train.paths[index].read_bytes(), scene=number) for index in pool]
-                self._run_round(folder, job, samples + replay, f"{name}, task {number + 1} of {len(pools)}")
+                samples += replay + self._archived(pools[:number], settings.training)
+                self._run_round(folder, job, samples, f"{name}, task {number + 1} of {len(pools)}")
             outcome = folder.outcome()
             if outcome.accepted:
                 samples = list(folder.samples())
@@ -91,6 +93,13 @@ class TaskSequence:
             step["round"] = {"accepted": outcome.accepted, "reason": outcome.reason, **outcome.measures}
             steps.append(step)
         return live, steps
+
+    def _archived(self, earlier_pools: list[np.ndarray], settings: TrainingSettings) -> list[Sample]:
+        """Return earlier tasks' images at random, which stand for the thumbnails that a daemon's round is given."""
+        stored = [(scene, index) for scene, pool in enumerate(earlier_pools) for index in pool]
+        chosen = random.Random(settings.seed).sample(stored, min(settings.thumbnails_wanted, len(stored)))
+        paths = self.data.train.paths
+        return [Sample(image=paths[index].read_bytes(), scene=scene, archived=True) for scene, index in chosen]
 
     def _run_round(self, folder: RoundFolder, job: Job, samples: list[Sample], label: str) -> None:
         shutil.rmtree(folder.path, ignore_errors=True)  # what an interrupted round left

@@ -14,7 +14,7 @@ from hpq_edge.images import read_image
 from hpq_edge.job import MIN_SAMPLES, Sample
 from hpq_edge.learn.budget import Budget
 from hpq_edge.learn.duplicates import distinct
-from hpq_edge.settings import Scope
+from hpq_edge.settings import Scope, TrainingSettings
 
 READING_SHARE = 0.05  # of the time that is left, after which reading drops the rest of the pool
 READING_CHUNK = 64  # images between two looks at the clock
@@ -110,7 +110,7 @@ def read_material(
 
 
 def split_material(
-    material: Material, gated: bool, scope: Scope, rng: np.random.Generator, device: torch.device
+    material: Material, settings: TrainingSettings, scope: Scope, rng: np.random.Generator, device: torch.device
 ) -> Split:
     """Choose the gate's queries, which are held out of training if the gate is on, and share out the rest.
 
@@ -120,11 +120,13 @@ def split_material(
     query_count = max(min(MAX_QUERIES, count // SAMPLES_PER_QUERY), min(MIN_QUERIES, count // FEWEST_SAMPLES_PER_QUERY))
     queries = rng.permutation(count)[:query_count]
     trains = np.ones(count, bool)
-    trains[queries] = not gated
+    trains[queries] = not settings.gate
 
     in_pool = ~material.is_replay
     if scope == "head":
         in_pool[np.flatnonzero(material.is_archived)[THUMBNAILS_PER_NEW_SAMPLE * material.is_new.sum() :]] = False
+    elif settings.strategy == ("auto",) and material.is_archived.sum() >= material.is_replay.sum():
+        in_pool[:] = True  # the past is there anyway, and replaying a small part of it would take half of each step
     # A daemon's long round may come when the pool has been learned, and there are few thumbnails or none.
     if (trains & in_pool).sum() < MIN_SAMPLES // 2:
         in_pool[:] = True

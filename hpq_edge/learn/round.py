@@ -147,7 +147,7 @@ class _Round:
         if teacher_features is not None:
             teacher_features = teacher_features[: len(material)]
 
-        split = split_material(material, self.settings.gate, self.scope, self.rng, self.device)
+        split = split_material(material, self.settings, self.scope, self.rng, self.device)
         features = live.features if self.continues_backbone else self.extractor.clean(material.images, self.model, None)
         reference = gate.reference_space(features, _as_array(teacher_features))
         positives = self._find_positives(reference, material, split, self.settings)
@@ -189,10 +189,11 @@ class _Round:
         """In a backbone round, warm the head up and then train the two together."""
         if self.scope == "head":
             return StageResult({}, {})
-        cached = self._tensor(features)
+        cached, started = self._tensor(features), self.budget.used()
         # A cold head's gradients would scatter the pretrained features.
         warm_up = self.stages.fit_head(data, self.settings, cached[None], WARM_UP_SHARE * self.budget.left())
-        main = self.stages.train_backbone(data, self.settings, cached, self.augment, self.extractor.last_pass_seconds)
+        pass_seconds, head_seconds = self.extractor.last_pass_seconds, self.budget.used() - started
+        main = self.stages.train_backbone(data, self.settings, cached, self.augment, pass_seconds, head_seconds)
         return StageResult(warm_up.measures | main.measures, main.strategies)
 
     def _export_backbone(self, images: np.ndarray, old_features: np.ndarray) -> tuple[ShippedBackbone, np.ndarray]:

@@ -20,6 +20,7 @@ from hpq_edge.learn.memories import Memories
 from hpq_edge.learn.model import Model
 from hpq_edge.learn.positives import Positives
 from hpq_edge.learn.strategies.base import Strategy
+from hpq_edge.learn.strategies.der import DarkExperienceReplay
 from hpq_edge.learn.teacher_losses import TeacherRanking, TeacherRegression
 from hpq_edge.learn.views import FeatureViews, ImageViews, Views
 from hpq_edge.retrieval import directions
@@ -36,7 +37,7 @@ FULL_UPDATE_POOL = 4000  # after a smaller pool, the backbone keeps only part of
 
 # The backbone stops early enough for the stages that follow it.
 RESERVED_PASSES = 4  # over the images, for the head's features
-RESERVED_SECONDS = 12  # for the export and the head's training
+EXPORT_SECONDS = 6
 MAX_RESERVED_SHARE = 0.5  # of the time that is left
 
 
@@ -77,11 +78,21 @@ class Stages:
         return StageResult({"head_steps": taken}, strategies)
 
     def fit_head(self, data: TrainingSet, settings: TrainingSettings, views: Tensor, seconds: float) -> StageResult:
-        """Fit the head to cached features, before or after the backbone's stage: half the steps, and no strategy."""
+        """Fit the head to cached features, before or after the backbone's stage, in half the steps.
+
+        Of the strategies only DER takes part, since the others look at the previous backbone's features.
+        """
         learner = self._learner(data, settings, FeatureViews(views), HEAD_BATCH)
+        strategies: dict[str, Strategy] = {}
+        if {"auto", "der"} & set(settings.strategy):
+            # With nothing replayed, the head learns old scenes anew, and later rounds must hold it to that.
+            memory = self.memories.get("der.head", {}) if len(learner.replay) else {}
+            strategies["der.head"] = DarkExperienceReplay(learner, None, memory)
         report = functools.partial(self.budget.progress, "training the head")
-        taken = train(learner, [], _head_steps(learner, settings.head_steps // 2), seconds, report)
-        return StageResult({"head_steps": taken}, {})
+        steps = _head_steps(learner, settings.head_steps // 2)
+        return StageResult(
+            {"head_steps": train(learner, list(strategies.values()), steps, seconds, report)}, strategies
+        )
 
     def train_backbone(
         self,
@@ -90,10 +101,12 @@ class Stages:
         features: Tensor,
         augment: Augment | None,
         pass_seconds: float,
+        head_seconds: float,
     ) -> StageResult:
         """Train the backbone and the head together, on images.
 
         `features` are the backbone's before training, and `pass_seconds` is how long it took to extract them.
+        `head_seconds` is how long the head's warm-up took, as its last fit will.
         """
         views = ImageViews(torch.from_numpy(data.material.images), augment, self.device)
         learner = self._learner(data, settings, views, BACKBONE_BATCH)
@@ -104,7 +117,7 @@ class Stages:
         teacher_losses = self._teacher_losses(learner, features, data.teacher_features)
 
         left = self.budget.left()
-        reserved = min(MAX_RESERVED_SHARE * left, RESERVED_PASSES * pass_seconds + RESERVED_SECONDS)
+        reserved = min(MAX_RESERVED_SHARE * left, RESERVED_PASSES * pass_seconds + head_seconds + EXPORT_SECONDS)
         report = functools.partial(self.budget.progress, "training the backbone")
         before = copy.deepcopy(self.model.backbone)
         steps = _backbone_steps(learner)

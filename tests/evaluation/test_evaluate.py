@@ -81,3 +81,17 @@ def test_an_interrupted_run_of_the_papers_recipe_resumes_to_the_same_result(data
     assert evaluate(tmp_path / "a") == resumed
     assert jobs == ["start", "0", "1", "1"]
     assert evaluate(tmp_path / "b") == resumed
+
+
+def test_later_rounds_get_earlier_tasks_as_the_daemons_do_and_fine_tuning_gets_none(data, tmp_path):
+    settings = Settings(size=32, scope="head", head_steps=2, gate=False, precision="fp32", archive_samples=25)
+    archived = {}
+
+    def counted(job, progress):
+        if job.path.name != "start":
+            archived[job.path.parent.name, job.path.name] = sum(sample.archived for sample in job.samples())
+        return run_job(job, progress)
+
+    protocol = benchmark.Protocol("class", 2, 10)
+    list(benchmark.run_benchmark(data, protocol, settings, [0], ["finetune"], tmp_path, counted, quiet))
+    assert archived == {("finetune", "0"): 0, ("finetune", "1"): 0, ("method", "0"): 0, ("method", "1"): 25}

@@ -140,7 +140,7 @@ def test_small_losses_cannot_add_up_in_the_codes_or_in_the_backbone():
 def test_even_a_small_pool_holds_the_gates_queries_out(count):
     rng, cpu = np.random.default_rng(0), torch.device("cpu")
     material = read_material(samples(count), 64, budget.Budget(0, None, lambda *_: None), rng, cpu)
-    split = split_material(material, True, "head", rng, cpu)
+    split = split_material(material, Settings().training, "head", rng, cpu)
     assert len(split.queries) >= count / 10
     assert sorted([*split.queries, *split.pool.tolist()]) == list(range(count))
 

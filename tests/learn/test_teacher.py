@@ -102,8 +102,21 @@ def test_the_teacher_sees_a_replay_image_only_once(after_one_round, tmp_path, mo
 def test_with_a_teacher_the_strategy_auto_is_its_ranking_and_not_der(after_one_round, tmp_path):
     _, auto = teacher_round(tmp_path / "auto", *after_one_round)
     _, weightless = teacher_round(tmp_path / "weightless", *after_one_round, strategy_weight=0)
-    assert {name.split(".")[0] for name in load_file(auto / bundle.MEMORY)} == {"teacher"}
+    assert not any(name.startswith("der.backbone") for name in load_file(auto / bundle.MEMORY))
     assert backbone_of(auto) != backbone_of(weightless)
+
+
+@pytest.mark.parametrize(("thumbnails", "is_held"), [(0, True), (60, False)])
+def test_the_head_is_held_to_its_old_outputs_unless_the_archive_teaches_it_anew(
+    after_one_round, tmp_path, thumbnails, is_held
+):
+    generation, material = after_one_round
+    _, candidate = teacher_round(tmp_path / "next", generation, material + samples(thumbnails, 2, archived=True))
+    before, after = (
+        dict(zip(memory["der.head.keys"].tolist(), memory["der.head.outputs"].tolist(), strict=True))
+        for memory in (load_file(folder / bundle.MEMORY) for folder in (generation, candidate))
+    )
+    assert {before[key] == after[key] for key in before.keys() & after.keys()} == {is_held}
 
 
 def test_a_round_goes_on_without_a_default_teacher_that_cannot_be_had(small_first, tmp_path, monkeypatch, caplog):

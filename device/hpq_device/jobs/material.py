@@ -18,7 +18,6 @@ from hpq_edge.settings import TrainingSettings
 
 MAX_SAMPLES = 20_000
 ENOUGH_SAMPLES = 200  # reading goes on past its deadline until there are this many
-HEAD_ROUND_THUMBNAILS = 4000  # the most that any but a backbone round takes, so that it stays quick
 ARCHIVE_SCENE = 0  # no stored scene has this number
 log = logging.getLogger(__name__)
 
@@ -29,12 +28,9 @@ def stored_samples(db: Connection, settings: TrainingSettings, *, pool: bool) ->
     The refresh hands the whole archive to the new generation, so that has to learn all of it and not only the newest.
     """
     yield from samples.read(db, pool=pool)
-    wanted = settings.archive_samples
-    if settings.scope != "backbone":
-        wanted = min(wanted, HEAD_ROUND_THUMBNAILS)
     moments = thumbnails.all_ids(db)
     rng = random.Random(settings.seed + len(moments))
-    for moment in sorted(rng.sample(moments, min(wanted, len(moments)))):
+    for moment in sorted(rng.sample(moments, min(settings.thumbnails_wanted, len(moments)))):
         with contextlib.suppress(NotFoundError):  # it was evicted or deleted just now
             place = archive.find(db, moment)
             if image := thumbnails.get(db, moment):

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from hpq_device.records import Item
 from hpq_device.store import archive, entries, facts, generations, thumbnails
 from hpq_device.store.database import Connection, snapshot
 from hpq_device.store.entries import Entry
@@ -42,7 +43,7 @@ def next_step(db: Connection) -> Step:
         pictured = [moment for moment in newest if moment > newest[0] - STEP_IDS]
         if not pictured:
             return Step(live, 0, [], set())
-        stale = {}
+        stale: dict[int, Item] = {}
         for block in archive.overlapping(db, pictured[-1] - 1, pictured[0]):
             its_entries = entries.of_block(db, block.first_id)
             places = [place for place, entry in enumerate(its_entries) if entry.generation != live]
