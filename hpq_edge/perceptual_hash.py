@@ -43,7 +43,8 @@ def agreements(coefficients: np.ndarray, hashes: np.ndarray) -> np.ndarray:
 
     A coefficient counts by its size, so one near zero may change its sign at little cost.
     """
-    return products(np.append(coefficients / max(np.abs(coefficients).sum(), 1e-9), 0), hashes)
+    weights = coefficients / max(np.abs(coefficients).sum(), 1e-9)
+    return products(np.pad(weights, (0, 1)), hashes)  # the last bit is no coefficient's
 
 
 @functools.cache

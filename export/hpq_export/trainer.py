@@ -4,6 +4,7 @@ It reports to its parent in JSON lines on standard output: {"stage", "done"}, {"
 """
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -68,8 +69,12 @@ def _run(folder: RoundFolder, progress: Progress) -> None:
 
         run_on_cluster(folder, progress)
     else:
+        # Torch's modules are never garbage, and looking through them takes seconds, at the start and at the exit.
+        gc.disable()
         from hpq_export.jobs import run_job
 
+        gc.freeze()
+        gc.enable()
         run_job(folder, progress)
 
 

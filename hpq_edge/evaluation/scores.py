@@ -57,7 +57,7 @@ def knn_accuracy(distances: Distances, labels: np.ndarray, stored_labels: np.nda
 def retrieval_depth(stored_labels: np.ndarray) -> int:
     """Return how many results mAP looks at by default: as many as the smallest class has images."""
     _, class_sizes = np.unique(stored_labels, return_counts=True)
-    return int(min(MAX_DEPTH, class_sizes.min()))
+    return min(MAX_DEPTH, int(class_sizes.min()))
 
 
 def mean_average_precision(ranked: np.ndarray, labels: np.ndarray, stored_labels: np.ndarray) -> float:

@@ -3,8 +3,3 @@
 The folders `objectives`, `quantizers`, `selections` and `strategies` hold the methods that a user chooses between,
 one to a file.
 """
-
-import warnings
-
-# geoopt scripts its functions on import, and nothing that a user does would mend that.
-warnings.filterwarnings("ignore", message=".*torch.jit.script.* is deprecated")

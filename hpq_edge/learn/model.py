@@ -127,6 +127,7 @@ class Model(nn.Module):
         manifest = bundle.read_manifest(parent)
         model = cls(settings, weights="random")  # every one is overwritten below, with no download
         weights = load_file(parent / bundle.WEIGHTS)
+        weights.pop("head.quantizer.manifold.k", None)  # a constant 1 in the weights of releases before 0.3
         if keep_head and manifest.model == settings:
             model.load_state_dict(weights)
             model.rounds = manifest.rounds

@@ -4,17 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import geoopt
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from hpq_edge.learn import lorentz
 from hpq_edge.settings import TrainingSettings
 
 WARM_UP = 0.1  # the share of the training over which the rates rise to their peaks
 FIRST_RATE = 0.04  # the share of its peak from which a rate rises
 BACKBONE_WARM_UP_STEPS = 200  # at least: Adam's first steps are all of full size, which scatters pretrained features
 MANIFOLD_RATE_CAP = 3e-3  # for the codewords' Adam, since LARS's rates are far too high for it
-STABILIZE_STEPS = 10  # how often the codewords are put back on their manifold, against rounding
+
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
 
 LARS_MOMENTUM = 0.9
 LARS_TRUST = 0.02  # the length of a step at a rate of 1, as a share of the weight's norm
@@ -39,6 +41,40 @@ class LARS(torch.optim.SGD):
         super().step()
 
 
+class RiemannianAdam(torch.optim.Optimizer):
+    """Adam for points of the unit hyperboloid, which move along its geodesics (Becigneul and Ganea, 2019).
+
+    geoopt has one too, but cannot be imported beside torch 2.16.
+    """
+
+    def __init__(self, parameters: Sequence[nn.Parameter], rate: float) -> None:
+        super().__init__(parameters, {"lr": rate})
+        self.steps = 0
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        self.steps += 1
+        for group in self.param_groups:
+            for points in group["params"]:
+                if points.grad is not None:
+                    self._move(points, points.grad, group["lr"])
+
+    def _move(self, points: Tensor, flat_gradient: Tensor, rate: float) -> None:
+        first_beta, second_beta = ADAM_BETAS
+        state = self.state[points]
+        gradient = lorentz.tangent_part(points, lorentz.flip_time(flat_gradient))
+        # One variance for each point, since its coordinates mean something else wherever it moves.
+        squared_length = lorentz.inner(gradient, gradient).clamp_min(0)[..., None]
+        momentum = first_beta * state.get("momentum", 0) + (1 - first_beta) * gradient
+        variance = second_beta * state.get("variance", 0) + (1 - second_beta) * squared_length
+
+        deviation = (variance / (1 - second_beta**self.steps)).sqrt()
+        direction = momentum / (1 - first_beta**self.steps) / (deviation + ADAM_EPSILON)
+        moved = lorentz.expmap(points, -rate * direction)
+        state.update(momentum=lorentz.transport(points, moved, momentum), variance=variance)
+        points.copy_(moved)
+
+
 class Optimizers:
     """Steps all of a stage's parameters: flat ones by AdamW or LARS, and those on a manifold by Riemannian Adam.
 
@@ -48,8 +84,8 @@ class Optimizers:
     def __init__(
         self, backbone: Sequence[nn.Parameter], head: Sequence[nn.Parameter], settings: TrainingSettings
     ) -> None:
-        curved = [parameter for parameter in head if isinstance(parameter, geoopt.ManifoldParameter)]
-        flat = [parameter for parameter in head if not isinstance(parameter, geoopt.ManifoldParameter)]
+        curved = [parameter for parameter in head if isinstance(parameter, lorentz.ManifoldParameter)]
+        flat = [parameter for parameter in head if not isinstance(parameter, lorentz.ManifoldParameter)]
         groups: list[dict[str, Any]] = [
             {"params": list(backbone), "lr": settings.backbone_rate},
             {"params": flat, "lr": settings.head_rate},
@@ -59,7 +95,7 @@ class Optimizers:
         self.optimizers.append(torch.optim.AdamW(groups, fused=True) if self.one_cycle else LARS(groups))
         if curved:
             rate = min(settings.head_rate, MANIFOLD_RATE_CAP)
-            self.optimizers.append(geoopt.optim.RiemannianAdam(curved, lr=rate, stabilize=STABILIZE_STEPS))
+            self.optimizers.append(RiemannianAdam(curved, rate))
         self.groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         self.peak_rates = [group["lr"] for group in self.groups]
         self.steps = 0

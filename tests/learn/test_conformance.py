@@ -1,6 +1,5 @@
 """What every method must do. A new file in a method folder is picked up here by itself."""
 
-import geoopt
 import numpy as np
 import pytest
 import torch
@@ -8,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpq_edge import codes, methods
+from hpq_edge.learn import lorentz
 from hpq_edge.learn.model import frozen_copy
 from hpq_edge.learn.positives import Positives
 from hpq_edge.learn.replay import choose_replay, fair_shares
@@ -141,10 +141,8 @@ def test_codewords_stay_on_their_manifolds_while_curvatures_learn():
     learner = small_learner()
     quantizer = learner.model.head.quantizer
     take_steps(learner, [], 40)
-    assert isinstance(quantizer.words, geoopt.ManifoldParameter)
     assert (quantizer.curvatures() != 1).all()
-    for words, c in zip(quantizer.codewords().detach(), quantizer.curvatures().detach(), strict=True):
-        assert geoopt.Lorentz(1 / c).check_point_on_manifold(words, atol=1e-4)
+    torch.testing.assert_close(lorentz.inner(quantizer.words, quantizer.words), -torch.ones(quantizer.words.shape[:2]))
 
 
 def test_running_out_of_memory_shrinks_the_batch():

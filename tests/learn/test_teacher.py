@@ -113,7 +113,7 @@ def test_the_head_is_held_to_its_old_outputs_unless_the_archive_teaches_it_anew(
     generation, material = after_one_round
     _, candidate = teacher_round(tmp_path / "next", generation, material + samples(thumbnails, 2, archived=True))
     before, after = (
-        dict(zip(memory["der.head.keys"].tolist(), memory["der.head.outputs"].tolist(), strict=True))
+        dict(zip(memory["der.head/keys"].tolist(), memory["der.head/outputs"].tolist(), strict=True))
         for memory in (load_file(folder / bundle.MEMORY) for folder in (generation, candidate))
     )
     assert {before[key] == after[key] for key in before.keys() & after.keys()} == {is_held}

@@ -2,7 +2,6 @@
 
 import math
 
-import geoopt
 import torch
 from torch import Tensor, nn
 
@@ -23,9 +22,8 @@ class LorentzQuantizer(Quantizer):
 
     def initial_words(self, directions: Tensor) -> nn.Parameter:
         # They live on the unit hyperboloid and are scaled on use, so a change of curvature leaves none off it.
-        self.manifold = geoopt.Lorentz()
         points = lorentz.expmap0(directions * INITIAL_RADIUS, torch.ones(()), CLIP)
-        return geoopt.ManifoldParameter(points, manifold=self.manifold)
+        return lorentz.ManifoldParameter(points)
 
     def curvatures(self) -> Tensor:
         return self.log_curvatures.clamp(*map(math.log, CURVATURE_BOUNDS)).exp()
@@ -34,7 +32,8 @@ class LorentzQuantizer(Quantizer):
         return lorentz.expmap0(vectors, self.curvatures(), CLIP)
 
     def codewords(self) -> Tensor:
-        return self.words / self.curvatures().sqrt()[:, None, None]
+        # The lift keeps them on the manifold under an optimiser that knows nothing of it.
+        return lorentz.lift(self.words) / self.curvatures().sqrt()[:, None, None]
 
     def table(self, points: Tensor) -> Tensor:
         products = points.transpose(0, 1) @ lorentz.flip_time(self.codewords()).transpose(1, 2)

@@ -1,10 +1,10 @@
 """The hooks through which a strategy takes part in training, and what EWC and SI share."""
 
-import geoopt
 import torch
 from torch import Tensor, nn
 
 from hpq_edge.learn.learner import Learner
+from hpq_edge.learn.lorentz import ManifoldParameter
 from hpq_edge.learn.memories import Memory
 from hpq_edge.learn.model import Embedding, Model
 from hpq_edge.learn.views import Batch
@@ -66,7 +66,7 @@ class Anchored(Strategy):
         self.anchored = {
             name: parameter
             for name, parameter in self.learner.parameters().items()
-            if not isinstance(parameter, geoopt.ManifoldParameter)
+            if not isinstance(parameter, ManifoldParameter)
         }
         start = dict((self.previous or self.learner.model).named_parameters())
         self.anchors = {name: start[name].detach().clone() for name in self.anchored}
