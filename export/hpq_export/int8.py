@@ -87,7 +87,6 @@ def _quantize_all_but_stem(
                 activation_type=QuantType.QUInt8,
                 weight_type=QuantType.QInt8,
                 extra_options={"TensorQuantOverrides": overrides},
-                calibration_providers=["CPUExecutionProvider"],
             )
         finally:
             logging.disable(logging.NOTSET)

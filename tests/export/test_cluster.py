@@ -30,6 +30,7 @@ def ray_cluster(port):
             yield head
 
 
+@pytest.mark.slow
 def test_two_daemons_wait_for_a_cluster_and_then_share_it(state, tmp_path, monkeypatch):
     pytest.importorskip("ray")
     for name, value in (("RAY_AUTH_MODE", "token"), ("RAY_AUTH_TOKEN", "0123456789abcdef" * 4)):

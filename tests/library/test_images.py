@@ -29,7 +29,7 @@ def difference(file, expected):
 def test_a_rotated_photo_is_upright_and_has_its_time():
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    exif.get_ifd(ExifTags.IFD.Exif).update({0x9003: "2024:05:01 12:00:00", 0x9011: "+02:00"})
+    exif[ExifTags.IFD.Exif] = {0x9003: "2024:05:01 12:00:00", 0x9011: "+02:00"}
     file = saved(Image.fromarray(np.rot90(PICTURE)), "JPEG", quality=100, subsampling=0, exif=exif)
     assert difference(file, PICTURE) < 2
     assert read_image(file, 64).time == 1714557600
@@ -80,7 +80,7 @@ ORIGINAL, DIGITIZED, CHANGED, OFFSET, SUBSECONDS = 0x9003, 0x9004, 0x0132, 0x901
 )
 def test_the_capture_time_as_cameras_really_write_it(tags, fraction):
     exif = Image.Exif()
-    (exif if CHANGED in tags else exif.get_ifd(ExifTags.IFD.Exif)).update(tags)
+    exif.update(tags if CHANGED in tags else {ExifTags.IFD.Exif: tags})
     file = saved(Image.fromarray(PICTURE), "JPEG", exif=exif)
     assert read_image(file, 64).time == datetime(2024, 5, 1, 12).timestamp() + fraction
 

@@ -2,6 +2,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from hpq_device.capture import demo
 from hpq_edge.images import to_jpeg
 from testbed.commands import cli, is_gone, refusal, running_daemon, wait_for
@@ -10,6 +12,7 @@ from testbed.media import pictures, write_folder, write_video
 QUICK = ("--port", 0, "--scope", "head")
 
 
+@pytest.mark.slow
 def test_the_whole_loop_on_a_video_and_a_restart(state, tmp_path):
     order = (0, 1, 2, 0)
     images = [image for scene in order for image in pictures(140, scene, size=256)]
@@ -57,6 +60,7 @@ def test_a_watched_folder_a_second_daemon_and_a_kill(state, tmp_path):
     assert cli("daemon", "--once", "--stream", folder, "--state", state, "--port", 0)[0]["frames"] == 6
 
 
+@pytest.mark.slow
 def test_a_folders_last_images_reach_the_pool_while_it_is_watched(state, tmp_path):
     folder = write_folder(tmp_path / "inbox", pictures(30, 1, size=128))
     with running_daemon(state, "--stream", folder, "--no-train") as server:
@@ -79,6 +83,7 @@ def test_a_killed_trainer_costs_no_frame_and_none_outlives_the_daemon(state):
         wait_for(lambda: is_gone(trainer), 30)
 
 
+@pytest.mark.slow
 def test_real_clips_are_told_apart(shared_data, state, tmp_path):
     from hpq_device.capture.finite import file_frames
 

@@ -62,7 +62,10 @@ def test_a_fleet_shares_codes_through_a_plain_bundle_and_can_still_train(state, 
     assert "damaged" in refusal("generations", "import", tmp_path / "bundle", "--state", other)
 
 
-@pytest.mark.parametrize("name", [bundle.ENCODER, bundle.WEIGHTS, bundle.MANIFEST])
+@pytest.mark.parametrize(
+    "name",
+    [bundle.ENCODER, *(pytest.param(name, marks=pytest.mark.slow) for name in (bundle.WEIGHTS, bundle.MANIFEST))],
+)
 def test_a_damaged_generation_gives_way_to_the_last_good_one(state, small_first, tmp_path, name):
     ingest(state, photos := write_folder(tmp_path / "photos", IMAGES[:5]))
     cli("generations", "import", small_first, "--state", state)
@@ -89,6 +92,7 @@ def test_a_search_by_id_reaches_every_generation_when_the_thumbnail_is_gone(stat
     assert next(hit["id"] for hit in hits if hit["generation"] == 1) == 121
 
 
+@pytest.mark.slow
 def test_a_damaged_bridge_stops_nothing_and_its_codes_are_still_found(state, tmp_path):
     photos, few = write_folder(tmp_path / "photos", IMAGES[::4]), ("--set", "kept_generations=2")
     cli("export", "--state", state, "--out", tmp_path / "bundle")
@@ -102,6 +106,7 @@ def test_a_damaged_bridge_stops_nothing_and_its_codes_are_still_found(state, tmp
     assert cli("search", photos / "7.jpg", "--state", state)[0]["hits"][0]["frame"] == 7
 
 
+@pytest.mark.slow
 def test_the_generations_that_clients_used_last_stay_whole(state, small_first):
     with running_daemon(state, "--stream", "demo", "--no-train") as server:
         for _ in range(5):
@@ -114,6 +119,7 @@ def test_the_generations_that_clients_used_last_stay_whole(state, small_first):
     assert {number for number, fate in kept(state).items() if fate == "whole"} == {0, 2, 3, 4, 5}
 
 
+@pytest.mark.slow
 def test_a_generation_of_another_size_gets_frames_decoded_at_its_size(state, small_first, tmp_path):
     folder = write_folder(tmp_path / "inbox", pictures(1))
     write_video(folder / "clip.mp4", pictures(150, 1, size=200) * 2)
