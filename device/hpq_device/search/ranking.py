@@ -16,6 +16,8 @@ from hpq_edge import codes, descriptors
 CODE_WEIGHT = 0.1  # the code's share in a likeness; the descriptor has the rest
 # Codes choose this many candidates in all, or more if many hits are wanted. Those that tie with the last count too.
 MIN_CANDIDATES, CANDIDATES_PER_HIT = 512, 8
+# A blurred copy of a picture can get a far code. Up to this many rows of entries, a wider net for it costs little.
+SMALL_ARCHIVE_ROWS, SMALL_ARCHIVE_FACTOR = 256, 8
 
 
 class Ranked(NamedTuple):
@@ -27,9 +29,10 @@ class Ranked(NamedTuple):
     row: int
 
 
-def candidate_count(k: int, generations: int) -> int:
-    """How many candidates each generation brings to a search for k hits."""
-    return max(2 * k, max(MIN_CANDIDATES, CANDIDATES_PER_HIT * k) // max(1, generations))
+def candidate_count(k: int, generations: int, rows: int) -> int:
+    """How many candidates each generation brings to a search for k hits, in an archive of so many rows of entries."""
+    least = MIN_CANDIDATES * (SMALL_ARCHIVE_FACTOR if rows <= SMALL_ARCHIVE_ROWS else 1)
+    return max(2 * k, max(least, CANDIDATES_PER_HIT * k) // max(1, generations))
 
 
 class Candidates:

@@ -85,7 +85,8 @@ class SearchService:
     def _rank(
         self, db: Connection, parts: list[Part], asked: list[Query], k: int, selection: Selection
     ) -> list[Ranked]:
-        count = candidate_count(k, len({query.generation for query in asked}))
+        rows = sum(len(part.row_ids) for part in parts)
+        count = candidate_count(k, len({query.generation for query in asked}), rows)
         ranked = []
         for query in asked:
             candidates = Candidates(query, count)

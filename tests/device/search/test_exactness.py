@@ -65,6 +65,17 @@ def test_among_equal_codes_each_moment_is_found_first_by_its_own_vector_and_alon
             assert (first.id, first.similarity, first.match, second.match) == (moment.id, 1, True, False)
 
 
+def test_a_small_archive_finds_a_moment_whose_code_is_far_from_the_querys():
+    with filled_archive(0, 1500, change=1, drift=2) as stored:
+        code, vector = stored.written["a"][100][1], stored.vectors["a"][100]
+        table = np.random.default_rng(0).random((8, 8), np.float32)
+        table[np.arange(8), code] = 2
+        query = Query(0, table, vector)
+        assert [(hit.stream, hit.frame) for hit in stored.hits(query, k=1)] == [("a", 100)]
+        with mock.patch.object(ranking, "SMALL_ARCHIVE_ROWS", 0):
+            assert [(hit.stream, hit.frame) for hit in stored.hits(query, k=1)] != [("a", 100)]
+
+
 def test_one_service_follows_an_archive_that_grows_and_is_evicted():
     rng = np.random.default_rng(0)
     with everything_small(), filled_archive(0, 100) as stored:
