@@ -122,7 +122,7 @@ def judge(
     if _falls_short(found, floor):
         return Verdict(False, f"{finding}, under the floor of {floor.mean():.0%}", measures)
     is_worse = _falls_short(found, found_by_live - CODE_TOLERANCE)
-    return Verdict(not is_worse, f"{finding}, the live generation's {found_by_live.mean():.0%}", measures)
+    return Verdict(not is_worse, f"{finding}, against {found_by_live.mean():.0%} before the round", measures)
 
 
 class _Exam:

@@ -3,6 +3,7 @@
 import click
 
 from hpq_device.records import Budget, Status, Stream
+from hpq_device.store import refresh
 from hpq_device.store.folder import State
 from hpq_device.store.status import read_status
 from hpq_edge.options import Invocation, shared_options
@@ -24,6 +25,8 @@ def status(call: Invocation) -> None:
         ("rounds", _rounds(now)),
         ("replay", ", ".join(f"{count} {stratum}" for stratum, count in now.replay.items())),
     ]
+    if now.generation is not None and refresh.is_owed(state.db):
+        lines.append(("refresh", "unfinished, so older moments are still searched as an earlier generation saw them"))
     if now.problem:
         lines.append(("problem", now.problem))
     lines += [("stream", _stream(stream)) for stream in now.streams]
@@ -38,7 +41,7 @@ def _frames(now: Status) -> str:
 def _budget(budget: Budget) -> str:
     text = f"{budget.used / 1e6:,.1f} of {budget.bytes / 1e6:,g} MB used"
     if budget.code_days:
-        text += f"; at this rate it holds {_duration(budget.code_days)} of codes"
+        text += f"; at this rate it will hold {_duration(budget.code_days)} of codes"
     if budget.picture_days:
         text += f", with every picture for the last {_duration(budget.picture_days)} and fewer before"
     return text
@@ -55,7 +58,7 @@ def _duration(days: float) -> str:
 
 def _rounds(now: Status) -> str:
     text = f"{now.rounds} done, {now.pool} samples waiting"
-    return f"{text} (one is {now.training.stage}: {now.training.done:.0%})" if now.training else text
+    return f"{text} (now {now.training.stage}: {now.training.done:.0%})" if now.training else text
 
 
 def _stream(stream: Stream) -> str:

@@ -19,6 +19,7 @@ SENTENCES = {
     WATCH_STARTED: "{stream} started to look like {watch!r}.",
     WATCH_STOPPED: "{stream} stopped looking like {watch!r}.",
     "generation_live": "Generation {generation} is live.",
+    "archive_refreshed": "Every moment that has a picture is now searched as generation {generation} sees it.",
     "generation_damaged": "Generation {generation} is damaged, and was set aside. {reason}",
 }
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from hpq_device.records import Item
-from hpq_device.store import archive, entries, facts, generations, thumbnails
+from hpq_device.store import archive, entries, events, facts, generations, thumbnails
 from hpq_device.store.database import Connection, snapshot
 from hpq_device.store.entries import Entry
 from hpq_device.store.facts import Fact
@@ -61,6 +61,8 @@ def store(db: Connection, step: Step, derived: dict[int, Entry]) -> None:
             present = entries.of_block(db, block.first_id)
             entries.put(db, block.first_id, list(map(derived.get, block.moment_ids, present)))
     facts.put(db, Fact.REFRESHED_DOWN_TO, step.lowest)
+    if not is_owed(db):
+        events.record(db, "archive_refreshed", generation=step.generation)
 
 
 def _reached(db: Connection) -> int:

@@ -14,7 +14,7 @@ from hpq_device.store import entries, refresh
 from hpq_device.store.folder import State
 from hpq_edge.images import scale
 from hpq_edge.settings import Settings
-from testbed.commands import cli, ingest, running_daemon, wait_for
+from testbed.commands import attempt, cli, ingest, running_daemon, wait_for
 from testbed.media import pictures, write_folder
 
 IMAGES = [image for scene in range(3) for image in pictures(30, scene, size=128, step=15)]
@@ -45,6 +45,7 @@ def photos(tmp_path):
 def test_after_its_round_the_daemon_searches_all_it_stored_as_the_new_generation_does(state, photos, tmp_path):
     [status] = cli("daemon", "--once", "--stream", photos, "--state", state, "--port", 0, *QUICK)
     assert searched_by(state) == [status["generation"]] == [1]
+    assert [event["type"] for event in cli("events", "--state", state)].count("archive_refreshed") == 1
     copies = write_folder(tmp_path / "copies", [scale(image, 200) for image in IMAGES[::9]])
     firsts = [record["hits"][0] for record in cli("search", copies, "--state", state)]
     assert [(hit["frame"] // 30, hit["match"], hit["generation"]) for hit in firsts] == [
@@ -71,7 +72,9 @@ def test_train_refreshes_what_has_a_picture_and_a_roll_back_undoes_it(state, pho
     assert cli("search", photos / "4.jpg", "--state", state)[0]["hits"][0]["frame"] == 4
 
     cli("generations", "use", 0, "--state", state)
+    assert "unfinished" in attempt("status", "--state", state).stdout
     ingest(state, photos)
+    assert "unfinished" not in attempt("status", "--state", state).stdout
     assert searched_by(state) == [0]
 
 
