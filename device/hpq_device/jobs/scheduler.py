@@ -17,7 +17,7 @@ from hpq_edge.errors import BusyError
 from hpq_edge.job import MIN_SAMPLES
 from hpq_edge.settings import Settings
 
-LONG_ROUND_BYTES = 3_000_000_000  # of free memory: a little over the trainer's peak with the default settings
+LONG_ROUND_BYTES = 3_300_000_000  # of free memory: a little over the trainer's peak with the default settings
 
 
 class _Running(NamedTuple):
