@@ -42,16 +42,16 @@ def rows(video, photos, work):
         pasted(rng.choice(frames), photo, share).save(queries / f"{number}.jpg")
     write_video(work / "clip.mp4", map(np.asarray, shown), frames[0].size)
     for name, region in (("the whole frame", ()), (f"the region {REGION}", ("--region", REGION))):
-        state = ("--state", work / f"state{len(region)}", *region)
-        for stream, training in (("before", "--train"), ("after", "--no-train")):
-            hpq_edge("daemon", "--once", "--port", 0, *state, training, "--stream", f"{stream}={work / 'clip.mp4'}")
-            hits = [record["hits"][0] for record in hpq_edge("search", queries, "-k", 1, "--stream", stream, *state)]
+        for when, training in (("before", "--no-train"), ("after", "--train")):
+            state = ("--state", work / f"{when}{len(region)}", *region)
+            hpq_edge("daemon", "--once", "--port", 0, *state, training, "--stream", work / "clip.mp4")
+            hits = [record["hits"][0] for record in hpq_edge("search", queries, "-k", 1, *state)]
             starts = np.arange(len(hits)) * (SHOWN + BETWEEN)
             found = [
                 hit["frame"] < start + SHOWN and hit["last_frame"] >= start
                 for hit, start in zip(hits, starts, strict=True)
             ]
-            yield f"{name}, {stream} a round", *np.reshape(found, (len(SHARES), -1)).sum(1)
+            yield f"{name}, {when} a round", *np.reshape(found, (len(SHARES), -1)).sum(1)
 
 
 if __name__ == "__main__":

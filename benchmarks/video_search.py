@@ -36,8 +36,8 @@ def measure(video, work, train_options):
         frames[number].save(queries / f"{number}.jpg")
         frames[number - 1].save(stored / f"{number}.jpg")
 
-    def found(name, folder, asked):
-        records = hpq_edge("search", folder, "-k", 5, "--stream", name, "--state", state)
+    def found(searched, folder, asked):
+        records = hpq_edge("search", folder, "-k", 5, "--state", searched)
         spans = np.array([[(shown[hit["frame"]], shown[hit["last_frame"]]) for hit in r["hits"]] for r in records])
         gaps = np.maximum(spans[..., 0] - asked[:, None], asked[:, None] - spans[..., 1])
         return float(100 * (gaps <= 2 * rate).any(1).mean())
@@ -50,11 +50,11 @@ def measure(video, work, train_options):
         near = np.abs(order[scores.nearest(distances, len(asked), 20)[1]] - asked[:, None]) <= rate
         return float(100 * (near.cumsum(1) / np.arange(1, 21) * near).sum(1).mean() / 20)
 
-    daemon = ("daemon", "--once", "--state", state, "--port", 0, "--stream")
-    [status] = hpq_edge(*daemon, f"before={stream}", *train_options)
-    hpq_edge(*daemon, f"after={stream}", "--no-train")
+    daemon, untrained = ("daemon", "--once", "--port", 0, "--stream", stream), work / "untrained"
+    hpq_edge(*daemon, "--state", untrained, "--no-train")
+    [status] = hpq_edge(*daemon, "--state", state, *train_options)
     maps = code_map(0), code_map(status["generation"])
-    rates = [found(name, *asking) for asking in ((queries, asked), (stored, asked - 1)) for name in ("before", "after")]
+    rates = [found(each, *asking) for asking in ((queries, asked), (stored, asked - 1)) for each in (untrained, state)]
     return video.stem, len(asked), status["rounds"], *maps, *rates
 
 
