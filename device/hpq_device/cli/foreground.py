@@ -15,7 +15,7 @@ from hpq_device.jobs.trainer import run_trainer
 from hpq_device.models import health
 from hpq_device.models.cache import Models
 from hpq_device.records import RoundResult
-from hpq_device.store import generations, refresh, samples
+from hpq_device.store import generations, refresh, refresh_progress, samples
 from hpq_device.store.folder import State
 from hpq_edge.bundle import read_manifest
 from hpq_edge.console import progress_bar
@@ -74,7 +74,7 @@ def refresh_archive(state: State) -> None:
     """Call it inside `only_job`. It leaves the work to a daemon, if one runs."""
     models = Models(state)
     with progress_bar() as progress:
-        while refresh.is_owed(state.db) and not state.has_writer():
+        while refresh_progress.is_owed(state.db) and not state.has_writer():
             step = refresh.next_step(state.db)
             inbox.submit(state, changes.StoreRefresh(step, derive(models, step, progress)))
 

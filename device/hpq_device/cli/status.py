@@ -3,7 +3,7 @@
 import click
 
 from hpq_device.records import Budget, Status, Stream
-from hpq_device.store import refresh
+from hpq_device.store import refresh_progress
 from hpq_device.store.folder import State
 from hpq_device.store.status import read_status
 from hpq_edge.options import Invocation, shared_options
@@ -25,7 +25,7 @@ def status(call: Invocation) -> None:
         ("rounds", _rounds(now)),
         ("replay", ", ".join(f"{count} {stratum}" for stratum, count in now.replay.items())),
     ]
-    if now.generation is not None and refresh.is_owed(state.db):
+    if now.generation is not None and refresh_progress.is_owed(state.db):
         lines.append(("refresh", "unfinished, so older moments are still searched as an earlier generation saw them"))
     if now.problem:
         lines.append(("problem", now.problem))

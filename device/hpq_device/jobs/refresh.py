@@ -5,7 +5,7 @@ import logging
 import threading
 
 from hpq_device.models.cache import Models
-from hpq_device.store import refresh, thumbnails
+from hpq_device.store import refresh, refresh_progress, thumbnails
 from hpq_device.store.database import Connection
 from hpq_device.store.entries import Entry
 from hpq_device.store.refresh import Step
@@ -43,7 +43,7 @@ def derive(models: Models, step: Step, progress: Progress) -> dict[int, Entry]:
     db, derived = models.state.db, {}
     manifest, describer = models.manifest(step.generation), models.describer(step.generation)
     for start in range(0, len(step.moments), IMAGES_AT_ONCE):
-        progress(STAGE, refresh.share_done(db, step.moments[start]))
+        progress(STAGE, refresh_progress.share_done(db, step.moments[start]))
         images = {}
         for moment in step.moments[start : start + IMAGES_AT_ONCE]:
             with contextlib.suppress(UserError):

@@ -16,7 +16,7 @@ from hpq_device.capture import demo
 from hpq_device.models.bridge import Bridge, Projection
 from hpq_device.models.cache import Models
 from hpq_device.models.projections import Projector
-from hpq_device.store import archive, entries, generations, samples, thumbnails
+from hpq_device.store import archive, generations, samples, thumbnails
 from hpq_device.store.database import Connection
 from hpq_device.store.folder import State
 from hpq_device.store.generations import Kept
@@ -125,7 +125,7 @@ def retire(state: State, db: Connection, numbers: list[int]) -> None:
 
 def _with_codes(db: Connection) -> set[int]:
     """The generations that issued a stored code, or made a stored entry."""
-    return {*archive.generations_with_codes(db), *entries.generations_in_use(db)}
+    return {*archive.generations_with_codes(db), *generations.with_entries(db)}
 
 
 def _site_pictures(db: Connection, newest_retired: int, size: int) -> Iterator[np.ndarray]:

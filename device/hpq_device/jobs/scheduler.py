@@ -9,7 +9,7 @@ from hpq_device.jobs.refresh import RefreshJob
 from hpq_device.jobs.round_job import RoundJob
 from hpq_device.jobs.runner import JobRunner
 from hpq_device.models.cache import Models
-from hpq_device.store import facts, generations, refresh, samples
+from hpq_device.store import facts, generations, refresh_progress, samples
 from hpq_device.store.database import Connection
 from hpq_device.store.facts import Fact
 from hpq_edge import system
@@ -116,7 +116,7 @@ class Scheduler:
             most_in_unlearned_scene=samples.most_waiting_in_unlearned_scene(db, tried) if waiting >= MIN_SAMPLES else 0,
             has_last_call=self._once,
             is_last_call=is_last_call,
-            needs_refresh=refresh.is_owed(db) and generations.live(db) != self._refresh_failed_for,
+            needs_refresh=refresh_progress.is_owed(db) and generations.live(db) != self._refresh_failed_for,
             samples_for_backbone=self._samples_for_backbone(),
         )
 

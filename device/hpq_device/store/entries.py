@@ -82,11 +82,6 @@ def of_block(db: Connection, block: int) -> list[Entry]:
     return [found[place] for place in range(len(found))]
 
 
-def generations_in_use(db: Connection) -> list[int]:
-    has_entries = "SELECT 1 FROM entries WHERE generation = number"
-    return [row[0] for row in db.execute(f"SELECT number FROM generations WHERE EXISTS ({has_entries})")]
-
-
 def version(db: Connection) -> tuple[int, int]:
     """The number of rows and the highest id. One of them changes whenever any entry does."""
     return tuple(db.execute("SELECT (SELECT count(*) FROM entries), (SELECT max(id) FROM entries)").fetchone())

@@ -129,3 +129,9 @@ def _kept(db: Connection, number: int) -> Kept | None:
         return None
     row = db.execute("SELECT kept FROM generations WHERE number = ?", (number,)).fetchone()
     return row["kept"] if row else None
+
+
+def with_entries(db: Connection) -> list[int]:
+    """Those by which some moment is searched."""
+    has_entries = "SELECT 1 FROM entries WHERE generation = number"
+    return [row[0] for row in db.execute(f"SELECT number FROM generations WHERE EXISTS ({has_entries})")]

@@ -1,9 +1,9 @@
-"""How far the refresh has come, which pictures it takes next, and the storing of the entries that it derives."""
+"""Which pictures the refresh takes next, and the storing of the entries that it derives."""
 
 from msgspec import Struct
 
 from hpq_device.records import Item
-from hpq_device.store import archive, entries, events, facts, generations, thumbnails
+from hpq_device.store import archive, entries, events, facts, generations, refresh_progress, thumbnails
 from hpq_device.store.database import Connection, snapshot
 from hpq_device.store.entries import Entry
 from hpq_device.store.facts import Fact
@@ -22,24 +22,11 @@ class Step(Struct):
     photos: set[int]  # the moments that have just one frame
 
 
-def is_owed(db: Connection) -> bool:
-    """Whether some picture may not have been looked at by the live generation."""
-    live = generations.live(db)
-    has_other_entries = any(generation != live for generation in entries.generations_in_use(db))
-    return has_other_entries and bool(thumbnails.ids_below(db, _reached(db), 1))
-
-
-def share_done(db: Connection, moment: int) -> float:
-    """Of the whole refresh, once it has come down to that moment."""
-    newest = facts.count(db, Fact.LAST_ID)
-    return min(1, (newest - moment) / max(1, newest - thumbnails.oldest_id(db)))
-
-
 def next_step(db: Connection) -> Step:
     with snapshot(db):
         live = generations.live(db)
         assert live is not None
-        newest = thumbnails.ids_below(db, _reached(db), STEP_PICTURES)
+        newest = thumbnails.ids_below(db, refresh_progress.reached(db), STEP_PICTURES)
         pictured = [moment for moment in newest if moment > newest[0] - STEP_IDS]
         if not pictured:
             return Step(live, 0, [], set())
@@ -61,11 +48,5 @@ def store(db: Connection, step: Step, derived: dict[int, Entry]) -> None:
             present = entries.of_block(db, block.first_id)
             entries.put(db, block.first_id, list(map(derived.get, block.moment_ids, present)))
     facts.put(db, Fact.REFRESHED_DOWN_TO, step.lowest)
-    if not is_owed(db):
+    if not refresh_progress.is_owed(db):
         events.record(db, "archive_refreshed", generation=step.generation)
-
-
-def _reached(db: Connection) -> int:
-    """The id below which moments still wait."""
-    reached = facts.get(db, Fact.REFRESHED_DOWN_TO)
-    return facts.count(db, Fact.LAST_ID) + 1 if reached is None else reached

@@ -10,7 +10,7 @@ import pytest
 
 from hpq_device.jobs.material import stored_samples
 from hpq_device.models.cache import Models
-from hpq_device.store import entries, refresh
+from hpq_device.store import entries, generations, refresh
 from hpq_device.store.folder import State
 from hpq_edge.images import scale
 from hpq_edge.settings import Settings
@@ -23,7 +23,7 @@ QUICK = ("--set", "head_steps=60", "--set", "gate=false", "--set", "precision=fp
 
 def searched_by(state):
     """The generations that have entries."""
-    return entries.generations_in_use(State(state).db)
+    return generations.with_entries(State(state).db)
 
 
 def issued_codes(state, path):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hpq_device.records import Selection
 from hpq_device.search.queries import Query
-from hpq_device.store import budget, deletion, entries, facts, generations, refresh, thumbnails
+from hpq_device.store import budget, deletion, entries, facts, generations, refresh, refresh_progress, thumbnails
 from hpq_device.store.deletion import DeletionProgress
 from hpq_device.store.entries import Entry
 from hpq_device.store.facts import Fact
@@ -53,12 +53,12 @@ def test_every_pictured_moment_is_refreshed_newest_first_and_nothing_else_change
     ):
         db, issued = stored.db, frame_by_frame(stored.page().codes)
         go_live(stored, 0)
-        assert not refresh.is_owed(db)
+        assert not refresh_progress.is_owed(db)
         thumbnails.remove(db, [moment for moment in thumbnails.all_ids(db) if rng.random() < 0.3])
         go_live(stored, 1)
 
         refreshed = []
-        while refresh.is_owed(db):
+        while refresh_progress.is_owed(db):
             step = refresh.next_step(db)
             if not refreshed:  # between a step's reading and its writing
                 if trouble == "deletion":
