@@ -115,7 +115,7 @@ def _seconds_until_resumed(server, more=10):
     wait_for(lambda: server.frames("cam") > before, 60)
     seconds = time.monotonic() - started
     wait_for(lambda: server.frames("cam") > before + more, 60)
-    assert server.get("/healthz").status_code == 200
+    wait_for(lambda: server.get("/healthz").status_code == 200, 60)  # those frames may be from before the fault
     return seconds
 
 
