@@ -48,9 +48,9 @@ class Catalog:
                 for space, row_ids in entries.spaces_after(db, self._sealed_through).items()
                 for start in range(0, len(row_ids), SEGMENT_ROWS)
             ]
-            if _rows_in(self._sealed + self._tail) != version[0]:
+            if rows_in(self._sealed + self._tail) != version[0]:
                 self._drop_absent_rows(db)
-            if _rows_in(self._tail) > TAIL_ROWS:
+            if rows_in(self._tail) > TAIL_ROWS:
                 self._seal_tail()
             self._version = version
         return self._newest_first()
@@ -110,5 +110,5 @@ class Catalog:
         self._sealed.append(part)
 
 
-def _rows_in(parts: list[Part]) -> int:
+def rows_in(parts: list[Part]) -> int:
     return sum(len(part.row_ids) for part in parts)

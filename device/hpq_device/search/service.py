@@ -12,7 +12,7 @@ import numpy as np
 from hpq_device.models.cache import Models
 from hpq_device.records import Hit, Selection
 from hpq_device.search import queries
-from hpq_device.search.catalog import Catalog, Part
+from hpq_device.search.catalog import Catalog, Part, rows_in
 from hpq_device.search.crops import Crop, crops_for
 from hpq_device.search.filters import SegmentFilter
 from hpq_device.search.queries import Query
@@ -85,8 +85,7 @@ class SearchService:
     def _rank(
         self, db: Connection, parts: list[Part], asked: list[Query], k: int, selection: Selection
     ) -> list[Ranked]:
-        rows = sum(len(part.row_ids) for part in parts)
-        count = candidate_count(k, len({query.generation for query in asked}), rows)
+        count = candidate_count(k, len({query.generation for query in asked}), rows_in(parts))
         ranked = []
         for query in asked:
             candidates = Candidates(query, count)
